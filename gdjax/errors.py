@@ -1,0 +1,24 @@
+"""The exceptions, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(ValueError):
+    """Wrong input. The message names the cause and the mend; `key` is the argument at fault."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`, or else lists them."""
+    names = list(known)
+    folded = {candidate.casefold(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(str(name).casefold()[:100], folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

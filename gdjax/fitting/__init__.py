@@ -1,0 +1,1 @@
+"""Regression: tables, models, starts without a guess, and uncertainty."""
