@@ -1,0 +1,128 @@
+"""One run's function, applied to every lane in a form that XLA compiles well for a CPU.
+
+Two things differ from `jax.vmap`. The lanes stay along the last axis of every value, where vmap
+would put a run's two or ten parameters innermost and leave the vector registers half empty. And
+a value that is costly and used twice is stored, where XLA would compute it again for each use.
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
+
+_ALWAYS_STORED = frozenset({"div", "exp", "log", "sqrt", "pow", "tanh"})  # by XLA itself
+_ELEMENTWISE = _ALWAYS_STORED | frozenset(
+    {"add", "add_any", "sub", "mul", "neg", "abs", "max", "min", "select_n", "integer_pow"}
+    | {"and", "or", "not", "lt", "le", "gt", "ge", "eq", "ne", "is_finite"}
+    | {"convert_element_type", "square", "sin", "cos"}
+)
+_FOLDS = {
+    "reduce_sum": lax.add,
+    "reduce_max": lax.max,
+    "reduce_min": lax.min,
+    "reduce_and": lax.bitwise_and,
+    "reduce_or": lax.bitwise_or,
+}
+_LONGEST_FOLD = 32  # shorter reductions are written out, so that they too run across lanes
+_WORTH_STORING = 12  # operations an element
+
+
+class _Value(NamedTuple):
+    array: Any
+    varies: bool  # from lane to lane
+    work: int = 0  # operations an element since the last stored value
+
+
+def _bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Any]:
+    primitive = equation.primitive
+    result = primitive.bind(*values, **primitive.get_bind_params(equation.params))
+    return result if primitive.multiple_results else [result]
+
+
+def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
+    name = equation.primitive.name
+
+    def widen(value: _Value, axes: Sequence[int]) -> Any:
+        output: Any = equation.outvars[0].aval
+        last = (output.ndim,) * value.varies
+        return lax.broadcast_in_dim(value.array, (*output.shape, lanes), (*axes, *last))
+
+    if name in _ELEMENTWISE:
+        return _bind(equation, [widen(v, range(jnp.ndim(v.array) - v.varies)) for v in given])
+    if name == "broadcast_in_dim":
+        return [widen(given[0], equation.params["broadcast_dimensions"])]
+    if name in _FOLDS:
+        array, axes = given[0].array, sorted(equation.params["axes"], reverse=True)
+        if 0 < math.prod(array.shape[axis] for axis in axes) <= _LONGEST_FOLD:
+            for axis in axes:
+                parts = [lax.index_in_dim(array, i, axis, False) for i in range(array.shape[axis])]
+                array = functools.reduce(_FOLDS[name], parts)
+            return [array]
+    batched = [-1 if value.varies else None for value in given]
+    return jax.vmap(functools.partial(_bind, equation), (batched,), -1)([v.array for v in given])
+
+
+def _size(atom: Any) -> int:
+    return max(1, getattr(atom.aval, "size", 1))
+
+
+def _work(equation: JaxprEqn, given: list[_Value]) -> int:
+    name = equation.primitive.name
+    if name in _ALWAYS_STORED:
+        return 0
+    work = sum(value.work for value in given) + (50 if name in ("sin", "cos") else 1)
+    return (
+        work * _size(equation.invars[0]) // _size(equation.outvars[0]) if name in _FOLDS else work
+    )
+
+
+def _evaluate(closed: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
+    jaxpr: Jaxpr = closed.jaxpr
+    inputs = [*(_Value(const, False) for const in closed.consts), *inputs]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+    uses = collections.Counter(atom for atom in jaxpr.outvars if not isinstance(atom, Literal))
+    for equation in jaxpr.eqns:
+        widest = max(map(_size, equation.outvars), default=1)
+        for atom in equation.invars:
+            if not isinstance(atom, Literal):
+                uses[atom] += 1 + (widest > _size(atom))
+
+    def read(atom: Any) -> _Value:
+        return _Value(atom.val, False) if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        given = [read(atom) for atom in equation.invars]
+        if not any(value.varies for value in given):
+            results = [_Value(r, False) for r in _bind(equation, [v.array for v in given])]
+        elif equation.primitive.name == "jit":
+            results = _evaluate(equation.params["jaxpr"], given, lanes)
+        else:
+            work = _work(equation, given)
+            results = [_Value(array, True, work) for array in _across(equation, given, lanes)]
+        for variable, result in zip(equation.outvars, results, strict=True):
+            if result.work > _WORTH_STORING and uses[variable] > 1:
+                result = _Value(lax.optimization_barrier(result.array), True)
+            values[variable] = result
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def each_lane(function: Callable[..., Any], lanes: int, *arguments: Any) -> Any:
+    """`jax.vmap(function, -1, -1)(*arguments)`. A lone lane has no axis, and is not batched."""
+    if lanes == 1:
+        return function(*arguments)
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), arguments)
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
+    inputs = [_Value(leaf, True) for leaf in jax.tree.leaves(arguments)]
+    outputs = [
+        array
+        if varies
+        else jnp.broadcast_to(jnp.expand_dims(array, -1), (*jnp.shape(array), lanes))
+        for array, varies, _ in _evaluate(closed, inputs, lanes)
+    ]
+    return jax.tree.structure(shapes).unflatten(outputs)

@@ -1,0 +1,73 @@
+"""A bounded cache of compiled programs, and calls to them."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from gdjax.problem.mistakes import explain
+from gdjax.problem.precision import precision
+
+Built = TypeVar("Built")
+
+_KEPT = 128
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # JAX 0.10 drops optimization barriers before it fuses, which is when they matter.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
+
+_built: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.RLock()
+
+
+def cached(key: Hashable, arrays: list[Any], dtype: np.dtype, build: Callable[[], Built]) -> Built:
+    """What `build` gives, made once for each key and each set of array shapes."""
+    key = key, tuple((array.shape, array.dtype) for array in arrays)
+    with _lock:
+        if (built := _built.get(key)) is None:
+            # The user's function was traced under the user's rules; these are for our own code.
+            with (
+                precision(dtype),
+                jax.numpy_rank_promotion("allow"),
+                jax.numpy_dtype_promotion("standard"),
+            ):
+                try:
+                    built = _built[key] = build()
+                except Exception as failure:
+                    raise explain(failure, "cost") from failure
+            if len(_built) > _KEPT:
+                _built.popitem(last=False)
+        _built.move_to_end(key)
+    return built
+
+
+def compile_for(device: Any, function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+    place = jax.sharding.SingleDeviceSharding(device)
+    shapes = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), examples
+    )
+    options: Any = _CPU_OPTIONS if device.platform == "cpu" else None
+    return jax.jit(function, out_shardings=place).lower(*shapes).compile(options)
+
+
+def placed(arrays: list[Any], device: Any) -> list[Any]:
+    """`arrays` as a program on `device` takes them. Small NumPy ones travel with each call."""
+    return [
+        array
+        if (array.devices() == {device} if isinstance(array, jax.Array) else array.nbytes < 1 << 16)
+        else jax.device_put(array, device)
+        for array in arrays
+    ]
+
+
+def padded(rows: np.ndarray, capacity: int) -> np.ndarray:
+    """`rows`, then copies of the last one: a point that is known to be safe to evaluate."""
+    if len(rows) == capacity:
+        return rows
+    table = np.empty((capacity, *rows.shape[1:]), rows.dtype)
+    table[: len(rows)], table[len(rows) :] = rows, rows[-1]
+    return table

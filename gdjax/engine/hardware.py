@@ -1,0 +1,128 @@
+"""Where work runs, and how it is spread: a thread for each core or each GPU, or a cluster."""
+
+import concurrent.futures
+import functools
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import jax
+
+from gdjax.errors import Error
+from gdjax.report.progress import Progress
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _threads(count: int, process: int) -> concurrent.futures.Executor:
+    # Keyed on the process, since threads do not survive a fork.
+    return concurrent.futures.ThreadPoolExecutor(count, thread_name_prefix="gdjax")
+
+
+def find_devices(device: Any) -> tuple[Any, ...]:
+    """The devices that `device` names: a platform, `gpu:1`, JAX devices, or None for all."""
+    if device is None or device == "auto":
+        return tuple(jax.local_devices())
+    if isinstance(device, jax.Device):
+        return (device,)
+    if isinstance(device, list | tuple) and device:
+        return tuple(found for item in device for found in find_devices(item))
+    platform, _, index = str(device).lower().partition(":")
+    try:
+        found = jax.local_devices(backend=platform)
+        return (found[int(index)],) if index else tuple(found)
+    except (RuntimeError, ValueError, IndexError):
+        have = ", ".join(f"{d.platform}:{d.id}" for d in jax.local_devices())
+        message = (
+            f"JAX has no device {device!r}; it has {have}. For a GPU, install the extra 'cuda'."
+        )
+        raise Error(message, "device") from None
+
+
+def spread(
+    executor: Any, task: Callable[[Item], Output], items: Iterable[Item], ahead: int
+) -> Iterator[Output]:
+    """Each item's output as it is ready, from any `concurrent.futures` executor.
+
+    At most `ahead` items are under way at once, so memory does not grow with their number.
+    """
+    waiting, pending = iter(items), set[concurrent.futures.Future[Output]]()
+    try:
+        while True:
+            while len(pending) < ahead and (item := next(waiting, None)) is not None:
+                pending.add(executor.submit(task, item))
+            if not pending:
+                return
+            ready, pending = concurrent.futures.wait(pending, 0.5, "FIRST_COMPLETED")
+            for future in ready:
+                yield future.result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The devices of one call. `batched` work uses pools of lanes; other work, a lane at a time."""
+
+    devices: tuple[Any, ...]
+    batched: bool
+    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def workers(self) -> int:
+        # XLA does not spread small operations over cores. On a GPU, a second thread moves data.
+        return max(cores(), len(self.devices)) if self.on_cpu else 2 * len(self.devices)
+
+    def lanes(self, width: int) -> int:
+        """How many runs to step together, if each touches about `width` numbers in a step.
+
+        On a CPU the pool should stay in the cache; on a GPU it should fill the chip.
+        """
+        if not self.batched:
+            return 1
+        if not self.on_cpu:
+            return 1 << min(17, max(0, ((1 << 26) // width).bit_length() - 1))
+        if width > 1 << 13:
+            return 1
+        return 1 << min(8, max(4, ((1 << 13) // width).bit_length() - 1))
+
+    def run_chunks(
+        self, task: Callable[[slice, Any, threading.Event], None], count: int, most: int, least: int
+    ) -> None:
+        """Call `task(rows, device, stop)` on even chunks of `least` to `most` of `count` rows."""
+        stop = threading.Event()
+        pieces = -(-count // most)
+        pieces = max(pieces, min(-(-pieces // self.workers) * self.workers, count // least))
+        if pieces == 1:
+            return task(slice(0, count), self.devices[0], stop)
+        idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for worker in range(self.workers):
+            idle.put(self.devices[worker % len(self.devices)])
+
+        def on_idle_device(piece: int) -> None:
+            device = idle.get()
+            try:
+                task(slice(piece * count // pieces, (piece + 1) * count // pieces), device, stop)
+            finally:
+                idle.put(device)
+
+        threads = _threads(self.workers, os.getpid())
+        try:
+            for _ in spread(threads, on_idle_device, range(pieces), 2 * self.workers):
+                pass
+        finally:
+            stop.set()  # after Ctrl-C or an error, the other threads leave at their next pause

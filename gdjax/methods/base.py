@@ -1,0 +1,115 @@
+"""What every method has in common: a run's state, how it can end, and the stopping scale."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gdjax.problem.objective import Setup
+
+
+class Stop(IntEnum):
+    """Why a run ended. The first six are the statuses that users see."""
+
+    CONVERGED = 0
+    SADDLE = 1
+    STALLED = 2
+    MAX_STEPS = 3
+    DIVERGED = 4
+    NON_FINITE = 5
+    NO_GRADIENT = 6  # the cost is finite and its derivative is not: rerun on differences
+    RUNNING = 7
+
+
+STATUSES = tuple(stop.name.lower() for stop in Stop if stop < Stop.NO_GRADIENT)
+
+
+class Run(NamedTuple):
+    """The part of a run's state that the engine reads, and freezes once the run has ended."""
+
+    x: Array  # the last accepted point
+    cost: Array
+    trial: Array  # the point to evaluate next, always inside the bounds
+    steps: Array  # accepted steps; -1 until the start has been evaluated
+    status: Array
+
+    @classmethod
+    def at(cls, start: Array) -> "Run":
+        cost = jnp.full((), jnp.nan, start.dtype)
+        return cls(start, cost, start, jnp.int32(-1), jnp.int32(Stop.RUNNING))
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A descent in which each `step` evaluates the objective once, at `run.trial`.
+
+    A line search or a rejected step is state, never an inner loop: in a batch, an inner loop
+    would make every run wait for the slowest.
+    """
+
+    bounded: bool
+
+    textbook: ClassVar[bool] = False  # its end points are reported as they are, never improved
+    floor: ClassVar[float] = 1e-6  # see `resolution`
+
+    @abstractmethod
+    def init(self, start: Array, setup: Setup) -> Any:
+        """The method's memory at a run's start."""
+
+    @abstractmethod
+    def step(self, objective: Any, run: Run, memory: Any, setup: Setup) -> tuple[Run, Any]:
+        """Evaluate the trial point, and choose the next."""
+
+    def default_max_steps(self, size: int) -> int:
+        return min(1000 + 200 * size, 15_000)
+
+    def state_size(self, size: int) -> int:
+        """About how many numbers a step touches, apart from the objective's."""
+        return size * size
+
+    def project(self, x: Array, setup: Setup) -> Array:
+        return jnp.clip(x, setup.low, setup.high) if self.bounded else x
+
+    def free(self, x: Array, gradient: Array, setup: Setup) -> Array:
+        """The parameters that no bound holds back."""
+        if not self.bounded:
+            return jnp.ones(x.shape, bool)
+        near = 1e-2 * default_tol(x.dtype) * resolution(x, setup.unit, self.floor)
+        held_low = (x - setup.low <= near) & ~(gradient < 0)
+        held_high = (setup.high - x <= near) & ~(gradient > 0)
+        return ~(held_low | held_high | (setup.low == setup.high))
+
+    def meets_tolerance(self, taken: Array, small: Array, setup: Setup) -> Array:
+        """The method's own test, `small`, or the classroom rule on the step just `taken`."""
+        return small if setup.step_tol is None else jnp.sum(jnp.abs(taken)) < setup.step_tol
+
+
+def default_tol(dtype: Any) -> float:
+    return 1e-8 if dtype == np.float64 else 1e-4
+
+
+def resolution(x: Any, unit: Any, floor: float) -> Any:
+    """The size against which a change of each parameter counts as small.
+
+    It is the parameter's unit, or its own magnitude where that is less: a box of [0, 1e10] says
+    nothing about a minimum at 0.3. Near zero it does not fall below `floor` units.
+    """
+    xp = np if isinstance(x, np.ndarray) else jnp
+    return xp.minimum(unit, xp.abs(x) + floor * unit)
+
+
+def runaway(x: Array, setup: Setup) -> Array:
+    """Whether `x` is so far out that no mistaken unit explains it."""
+    return jnp.any(jnp.abs(x) > (1e50 if x.dtype == np.float64 else 1e15) * setup.unit)
+
+
+def first_true(*cases: tuple[Any, Stop]) -> Array:
+    """The status of the first case that holds; RUNNING if none does."""
+    status = jnp.int32(Stop.RUNNING)
+    for condition, stop in reversed(cases):
+        status = jnp.where(condition, jnp.int32(stop), status)
+    return status

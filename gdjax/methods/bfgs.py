@@ -1,0 +1,56 @@
+"""BFGS with box bounds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from gdjax.methods.linalg import dot, times
+from gdjax.methods.line_search import QuasiNewton
+
+
+class InverseHessian(NamedTuple):
+    matrix: Array
+    scaled: Array
+
+
+@dataclass(frozen=True)
+class BFGS(QuasiNewton):
+    """H <- (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y, for a step s and a gradient change y.
+
+    H starts as the squared units, times s'y / y'Hy at the first update (Nocedal and Wright, 6.20).
+    Before each later update it grows by that same ratio, up to twofold (Al-Baali, 1998): BFGS
+    alone takes hundreds of steps to recover from an H that a steep start made too small.
+    """
+
+    def no_curvature(self, start: Array) -> InverseHessian:
+        return InverseHessian(jnp.zeros((start.size, start.size), start.dtype), jnp.bool_(False))
+
+    def learn(
+        self,
+        curvature: InverseHessian,
+        step: Array,
+        change: Array,
+        use: Array,
+        gradient: Array,
+        unit: Array,
+    ) -> tuple[InverseHessian, Array, Array]:
+        product = dot(step, change)
+        first = jnp.where(use & ~curvature.scaled, product / dot(unit * change, unit * change), 0)
+        seed = first * unit**2
+        pulled = times(curvature.matrix, change) + seed * change
+        growth = jnp.where(use, jnp.clip(product / dot(change, pulled), 1, 2), 1)
+        pulled *= growth
+        # The update is s w' + w s'.
+        other = ((1 + dot(change, pulled) / product) / 2 * step - pulled) / product
+        other = jnp.where(use, other, 0)
+        identity = jnp.eye(step.size, dtype=step.dtype)
+        matrix = (
+            growth * (curvature.matrix + identity * seed)
+            + step[:, None] * other
+            + other[:, None] * step
+        )
+        scaled = curvature.scaled | use
+        newton = jnp.where(scaled, times(matrix, gradient), unit**2 * gradient)
+        return InverseHessian(matrix, scaled), newton, scaled

@@ -1,0 +1,53 @@
+"""Linear algebra for one run. Tiny sizes are written out, so that they fuse across a batch."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_WRITTEN_OUT = 32
+_WRITTEN_OUT_FACTOR = 6  # a factorization has n**3 / 6 terms to compile
+
+
+def dot(left: Array, right: Array) -> Array:
+    return jnp.sum(left * right)
+
+
+def times(symmetric: Array, vector: Array) -> Array:
+    if len(vector) > _WRITTEN_OUT:
+        return symmetric @ vector
+    return jnp.sum(symmetric * vector[:, None], axis=0)
+
+
+def diagonal(matrix: Array) -> Array:
+    return jnp.sum(jnp.where(jnp.eye(len(matrix), dtype=bool), matrix, 0), axis=0)
+
+
+def restrict(matrix: Array, free: Array) -> Array:
+    """The identity in the rows and columns that are not `free`."""
+    return jnp.where(free[:, None] & free, matrix, jnp.eye(len(free), dtype=matrix.dtype))
+
+
+def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
+    """Solve a positive definite system; also give the pivots of its LDL' factorization.
+
+    A matrix that is not positive definite has a pivot that is not positive, or NaN.
+    """
+    size = len(matrix)
+    if size > _WRITTEN_OUT_FACTOR:
+        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((factor, True), right), diagonal(factor) ** 2
+    upper = {(i, j): matrix[i, j] for i in range(size) for j in range(i, size)}
+    rows = [right[i] for i in range(size)]
+    ratios = {}
+    for k in range(size):
+        inverse = 1 / upper[k, k]
+        for i in range(k + 1, size):
+            ratios[k, i] = upper[k, i] * inverse
+            rows[i] -= ratios[k, i] * rows[k]
+            for j in range(i, size):
+                upper[i, j] -= ratios[k, i] * upper[k, j]
+        rows[k] *= inverse
+    for k in reversed(range(size)):
+        for i in range(k + 1, size):
+            rows[k] -= ratios[k, i] * rows[i]
+    return jnp.stack(rows), jnp.stack([upper[k, k] for k in range(size)])

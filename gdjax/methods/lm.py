@@ -1,0 +1,62 @@
+"""Levenberg-Marquardt with box bounds, for fits."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from gdjax.methods.linalg import diagonal, restrict, solve
+from gdjax.methods.trust_region import Quadratic, TrustRegion
+from gdjax.problem.objective import Setup
+
+
+class Damping(NamedTuple):
+    amount: Array
+    rise: Array  # the factor for the next rejected step
+    weights: Array
+
+
+@dataclass(frozen=True)
+class LevenbergMarquardt(TrustRegion):
+    """(J'WJ + m D) d = -g, with Nielsen's (1999) update of m.
+
+    D remembers the diagonal of J'WJ, which makes steps free of units and holds back a parameter
+    that is losing its effect. It forgets slowly, or long valleys would take thousands of steps.
+    """
+
+    def default_max_steps(self, size: int) -> int:
+        return 2000
+
+    @property
+    def patches(self) -> bool:
+        return False
+
+    def model(self, objective: Any, x: Array, setup: Setup) -> Quadratic:
+        return Quadratic(*objective.gauss_newton(x, setup))
+
+    def first_region(self, start: Array) -> Damping:
+        return Damping(*jnp.array([1e-3, 2], start.dtype), jnp.zeros_like(start))
+
+    def negligible(self, promised: Array, cost: Array, setup: Setup) -> Array:
+        return promised <= setup.tol * jnp.sqrt(setup.tol) * cost
+
+    def propose(
+        self, model: Quadratic, free: Array, region: Damping, gain: Array, setup: Setup
+    ) -> tuple[Array, Damping, Array]:
+        eps = jnp.finfo(gain.dtype).eps
+        eased = jnp.where(gain > 0, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 1)
+        amount = jnp.maximum(region.amount * jnp.where(gain == 0, region.rise, eased), 8 * eps)
+        rise = jnp.where(gain == 0, 2 * region.rise, 2)
+        own = diagonal(model.matrix)
+        weights = jnp.maximum(own, jnp.where(gain == 0, 1, 0.5) * region.weights)
+        free &= weights > 0
+        damped = model.matrix + jnp.eye(len(own), dtype=own.dtype) * (amount * weights)
+        step, pivots = solve(restrict(damped, free), jnp.where(free, -model.gradient, 0))
+        # Rounding can leave J'WJ short of definite. A zero promise then calls for more damping.
+        definite = jnp.all(pivots > 0)
+        step = jnp.where(definite, step, jnp.where(free, model.gradient / weights, 0) * eps**0.5)
+        whole = definite & jnp.all(
+            ~free | (amount * weights <= 0.9 * pivots) | (amount < 1e3 * eps)
+        )
+        return step, Damping(amount, rise, weights), whole

@@ -1,0 +1,1 @@
+"""A function, its structure and its bounds become one flat, traced problem."""

@@ -1,0 +1,130 @@
+"""Reading a traced program: its identity, its size, and facts that flow through it."""
+
+import hashlib
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+Fact = TypeVar("Fact")
+
+CUSTOM_RULES = frozenset({"custom_jvp_call", "custom_vjp_call"})
+_CALLS = CUSTOM_RULES | {"jit", "closed_call", "remat2", "checkpoint"}
+_COSTLY = frozenset(
+    {"sin", "cos", "tan", "exp", "expm1", "log", "log1p", "pow", "tanh", "logistic", "erf", "erfc"}
+    | {"sinh", "cosh", "asin", "acos", "atan", "atan2", "lgamma"}
+)
+_ASSUMED_TRIPS = 100  # a while loop's length is unknown until it runs
+
+# JAX hands out the same inner program for every call of a jitted library function.
+_inner_keys: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+
+
+def _opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
+    return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, ClosedJaxpr) else (jaxpr, ())
+
+
+def _inner(equation: JaxprEqn) -> Iterator[Any]:
+    for value in equation.params.values():
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, Jaxpr | ClosedJaxpr):
+                yield item
+
+
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Every equation, those inside calls, loops and branches too."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in _inner(equation):
+            yield from equations(_opened(inner)[0])
+
+
+def operations(jaxpr: Jaxpr) -> int:
+    """A rough count of the arithmetic in one evaluation."""
+    total = 0
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        shapes = [getattr(v.aval, "shape", ()) for v in equation.outvars]
+        if inner := sum(operations(_opened(item)[0]) for item in _inner(equation)):
+            total += inner * (
+                _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
+            )
+        elif name == "dot_general":
+            left: Any = equation.invars[0].aval
+            summed = equation.params["dimension_numbers"][0][0]
+            total += math.prod(shapes[0]) * math.prod(left.shape[axis] for axis in summed)
+        else:
+            total += sum(map(math.prod, shapes)) * (12 if name in _COSTLY else 1)
+    return total
+
+
+def digest(array: Any) -> Hashable:
+    """Stands for an array's contents."""
+    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    array = np.asarray(array)
+    return array.dtype.str, array.shape, hashlib.sha1(array.tobytes()).digest()
+
+
+def _value_key(value: Any) -> Hashable:
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        if (key := _inner_keys.get(value)) is None:
+            jaxpr, consts = _opened(value)
+            key = _inner_keys[value] = (fingerprint(jaxpr), tuple(map(digest, consts)))
+        return key
+    if isinstance(value, tuple | list):
+        return tuple(map(_value_key, value))
+    if isinstance(value, np.ndarray | jax.Array):
+        return digest(value)
+    return value if isinstance(value, Hashable) else repr(value)
+
+
+def fingerprint(jaxpr: Jaxpr, ignored: Callable[[JaxprEqn, int], bool] | None = None) -> Hashable:
+    """Equal for programs that compute the same values, whatever the `ignored` literals are."""
+    numbers = {v: index for index, v in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+    parts: list[Hashable] = [tuple(v.aval for v in numbers)]
+
+    def name(atom: Any) -> Hashable:
+        if isinstance(atom, Literal):
+            return atom.aval, np.asarray(atom.val).tobytes()
+        return numbers[atom]
+
+    for equation in jaxpr.eqns:
+        inputs = tuple(
+            None if ignored and isinstance(atom, Literal) and ignored(equation, at) else name(atom)
+            for at, atom in enumerate(equation.invars)
+        )
+        # A custom rule is a new function object on each trace; callers key on what it computes.
+        custom = equation.primitive.name in CUSTOM_RULES
+        settings = tuple(_inner(equation) if custom else equation.params.values())
+        parts.append((equation.primitive, inputs, _value_key(settings)))
+        for v in equation.outvars:
+            numbers[v] = len(numbers)
+    return (*parts, tuple(map(name, jaxpr.outvars)))
+
+
+def interpret(
+    jaxpr: Jaxpr,
+    inputs: Sequence[Fact],
+    rule: Callable[[JaxprEqn, list[Fact]], Fact],
+    constant: Callable[[Any], Fact],
+) -> list[Fact]:
+    """Carry facts from a program's inputs (its constvars first) to its outputs, through calls."""
+    facts = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+
+    def read(atom: Any) -> Fact:
+        return constant(atom.val) if isinstance(atom, Literal) else facts[atom]
+
+    for equation in jaxpr.eqns:
+        given = [read(atom) for atom in equation.invars]
+        if equation.primitive.name in _CALLS:
+            inner, consts = _opened(next(_inner(equation)))
+            results = interpret(inner, [*map(constant, consts), *given], rule, constant)
+        else:
+            results = [rule(equation, given)] * len(equation.outvars)
+        facts.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]

@@ -1,0 +1,114 @@
+"""What methods descend: a flat cost with its derivatives, and the values it is run with."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gdjax.problem import derivatives
+from gdjax.problem.derivatives import Mode
+from gdjax.problem.layout import Layout
+from gdjax.problem.program import Data, Program
+
+
+class Setup(NamedTuple):
+    """Every number that a run depends on, but its start. None of them is compiled in."""
+
+    data: Data  # the cost's arguments and captures
+    low: Any
+    high: Any
+    unit: Any  # a typical size of each parameter
+    tol: Any = None
+    step_tol: Any = None
+    max_steps: Any = None
+    method: Data = ()  # the method's own numbers, such as a learning rate
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A scalar cost over the flat vector. It holds no data, so it keys compiled programs."""
+
+    program: Program
+    layout: Layout
+    dtype: np.dtype
+    mode: Mode = "reverse"
+    exact_curvature: bool = True
+    patched: bool = False  # differences stand in for derivatives that are not finite
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def operations(self) -> int:
+        return self.program.operations
+
+    def with_supported_modes(self, setup: Setup) -> Self:
+        """This objective, with the first mode of differentiation that JAX can take of it."""
+        x = np.zeros(self.size, self.dtype)
+        modes: tuple[Mode, ...] = ("reverse", "forward")
+        for mode in modes:
+            trial = replace(self, mode=mode)
+            if derivatives.supports(self.program, trial.gradient, x, setup):
+                exact = derivatives.supports(self.program, trial.curvature_along, x, x, setup)
+                return replace(trial, exact_curvature=exact)
+        return replace(self, mode="differences", exact_curvature=False)
+
+    def with_patches(self) -> Self:
+        return replace(self, patched=True, exact_curvature=False)
+
+    def value(self, x: Array, setup: Setup) -> Array:
+        [cost] = self.program(*self.layout.split(x), *setup.data)
+        return jnp.reshape(cost, ()).astype(self.dtype)
+
+    def gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
+        """The cost and its gradient."""
+
+        def cost(point: Array) -> Array:
+            return self.value(point, setup)
+
+        def along(axis: Array) -> Array:
+            return jax.jvp(cost, (x,), (axis,))[1]
+
+        if self.mode == "reverse":
+            value, slope = jax.value_and_grad(cost)(x)
+        elif self.mode == "forward":
+            value, slope = cost(x), derivatives.along_axes(along, x, self.operations)
+        else:
+            value, slope = cost(x), jnp.full_like(x, jnp.nan)
+        return value, self.patch(slope, cost, x, setup)
+
+    def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
+        """What a first-order method follows at `step`; a fit may use a batch of its rows."""
+        return self.gradient(x, setup)
+
+    def patch(self, exact: Array, function: Any, x: Array, setup: Setup) -> Array:
+        if not self.patched and self.mode != "differences":
+            return exact
+        estimate = derivatives.differences(
+            function, x, setup.unit, setup.low, setup.high, self.operations
+        )
+        return jnp.where(jnp.isfinite(exact), exact, estimate)
+
+    def curvature_along(self, x: Array, direction: Array, setup: Setup) -> Array:
+        """The Hessian times `direction`."""
+
+        def slope(point: Array) -> Array:
+            return self.gradient(point, setup)[1]
+
+        if self.exact_curvature:
+            return jax.jvp(slope, (x,), (direction,))[1]
+        length = 8 / jnp.max(jnp.abs(direction) / derivatives.difference_steps(x, setup.unit))
+        return derivatives.difference(slope, x, length * direction, setup.low, setup.high) / length
+
+    def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
+        """The cost, its gradient and its Hessian."""
+        columns = derivatives.along_axes(
+            lambda axis: self.curvature_along(x, axis, setup), x, self.operations
+        )
+        if not self.exact_curvature:
+            columns = (columns + columns.T) / 2
+        return *self.gradient(x, setup), columns

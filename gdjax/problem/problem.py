@@ -1,0 +1,248 @@
+"""The user's cost, starts and bounds, checked and traced into one flat problem."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdjax.errors import Error, suggest
+from gdjax.problem.bounds import example_from, read_limits
+from gdjax.problem.cells import PerCell
+from gdjax.problem.costs import COSTS, find_cost
+from gdjax.problem.formula import Formula, parse
+from gdjax.problem.layout import Layout, is_number, is_number_list, real_array
+from gdjax.problem.mistakes import explain
+from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.precision import DOUBLE, SINGLE, precision
+from gdjax.problem.program import Data, Program, trace
+from gdjax.problem.region import Region, read_region
+
+
+@dataclass(frozen=True)
+class Problem:
+    objective: Objective
+    setup: Setup
+    region: Region
+    x0: np.ndarray | None
+    starts: np.ndarray | None  # those the user gave
+    title: str  # the formula or the function's name
+    notes: tuple[str, ...] = ()
+
+    @property
+    def layout(self) -> Layout:
+        return self.objective.layout
+
+
+def is_count(starts: Any) -> bool:
+    return starts is None or isinstance(starts, str) or is_number(starts)
+
+
+def _formula_layout(
+    formula: Formula, constants: Mapping[str, Any], given: Any, lead: int
+) -> Layout:
+    for name in constants:
+        if name not in formula.names:
+            known = suggest(name, formula.names)
+            raise Error(f"args names {name!r}, which is not in the formula. {known}", "args")
+    names = [name for name in formula.names if name not in constants]
+    if not names:
+        raise Error("The formula has no parameters: every name in it is a constant.", "cost")
+    if formula.postfix == (names[0],) and len(names[0]) > 3:
+        raise Error(f"There is no built-in cost {names[0]!r}. {suggest(names[0], COSTS)}", "cost")
+    # Values given by position follow the alphabet, so x2 comes before x10.
+    names.sort(key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(9), name))
+    values = given if isinstance(given, Mapping) else {}
+    if len(names) == 1 and not values and given is not None:
+        values = {names[0]: given}
+    shapes = {name: real_array(values.get(name, 0), "x0").shape[lead:] for name in names}
+    return Layout.by_name(shapes)
+
+
+def _flatten(layout: Layout, value: Any, key: str, lead: int) -> np.ndarray:
+    if layout.tree is None and isinstance(value, Mapping):
+        names = [str(path[0]) for path in layout.paths]
+        for name in value.keys() - set(names):
+            raise Error(f"{key} names {name!r}, which is no parameter. {suggest(name, names)}", key)
+        for name in set(names) - value.keys():
+            raise Error(f"{key} has no value for {name!r}. Give one, or move it to args.", key)
+    elif layout.tree is None:
+        array = real_array(value, key)
+        if array.size and array.size == layout.size * (len(np.atleast_1d(array)) if lead else 1):
+            return array.reshape(*array.shape[:lead], -1)
+    return layout.flatten(value, key, lead)
+
+
+def check_inside(points: np.ndarray, bounds: tuple[Any, Any], layout: Layout, key: str) -> None:
+    """Refuse rows of starts that are not finite or not within the bounds."""
+    if not len(points):
+        raise Error(f"{key} is empty. Give at least one start.", key)
+    if not (inside := (points >= bounds[0]) & (points <= bounds[1]) & np.isfinite(points)).all():
+        row, at = np.argwhere(~inside)[0]
+        raise Error(
+            f"{key}{f'[{row}]' if len(points) > 1 else ''} puts {layout.name(at)} at "
+            f"{points[row, at]:g}, which is not a finite number within its bounds "
+            f"[{bounds[0][at]:g}, {bounds[1][at]:g}]. Move it inside, or widen the bounds.",
+            key,
+        )
+
+
+def trace_first_precision(
+    attempt: Callable[[np.dtype], tuple[Program, Data]], dtype: np.dtype | None, what: str
+) -> tuple[Program, Data, np.dtype]:
+    """Trace in `dtype`; with none given, in float64 unless the function works only in float32."""
+    failures = []
+    for candidate in [DOUBLE, SINGLE] if dtype is None else [dtype]:
+        try:
+            with precision(candidate):
+                program, data = attempt(candidate)
+        except Exception as failure:
+            failures.append(failure)
+            continue
+        if dtype is not None or candidate == SINGLE or program.outputs[0].dtype != SINGLE:
+            return program, data, candidate
+    raise explain(failures[0], what) from failures[0]
+
+
+def _scalar(cost: Any) -> Any:
+    if not isinstance(cost, jax.Array | np.ndarray) and not is_number(cost):
+        raise Error(f"The cost must return one number, not {type(cost).__name__}.", "cost")
+    if jnp.size(cost) != 1 or jnp.iscomplexobj(cost):
+        mend = "jnp.abs(z)**2" if jnp.iscomplexobj(cost) else "jnp.sum(values), or use gdjax.fit"
+        got = f"{jnp.result_type(cost)} values of shape {jnp.shape(cost)}"
+        raise Error(f"The cost must return one real number, not {got}. Return {mend}.", "cost")
+    return cost
+
+
+def _trace_cost(
+    cost: Any, layout: Layout, args: Any, varying: Sequence[tuple[Any, np.dtype]], dtype: np.dtype
+) -> tuple[Program, Data]:
+    count = len(layout.shapes)
+
+    def flat_cost(*inputs: Any) -> Any:
+        x = layout.assemble(inputs[:count])
+        given = dict(args if isinstance(args, Mapping) else enumerate(args))
+        given.update(zip((name for name, _ in varying), inputs[count:], strict=True))
+        if isinstance(cost, Formula):
+            return _scalar(cost({**given, **x}))
+        value = cost(x, **given) if isinstance(args, Mapping) else cost(x, *given.values())
+        try:
+            return _scalar(value)
+        except Error as failure:
+            code = getattr(cost, "__code__", None)
+            place = f"\n  {code.co_filename}, line {code.co_firstlineno}" if code else ""
+            raise Error(f"{failure}{place}", "cost") from None
+
+    inputs = [jax.ShapeDtypeStruct(shape, dtype) for shape in layout.shapes]
+    inputs += [jax.ShapeDtypeStruct((), dtype if kind.kind == "f" else kind) for _, kind in varying]
+    return trace(flat_cost, inputs, dtype, count)
+
+
+@functools.lru_cache(maxsize=64)
+def _trace_formula(formula: Formula, layout: Layout, dtype: np.dtype) -> tuple[Program, Data]:
+    return _trace_cost(formula, layout, {}, (), dtype)
+
+
+def _read_args(args: Any, is_formula: bool) -> Any:
+    if not isinstance(args, Mapping):
+        args = () if args is None else args if isinstance(args, tuple | list) else (args,)
+        if is_formula and len(args):
+            raise Error("A formula takes its args by name: args={'a': 2}.", "args")
+    if not is_formula:
+        return args
+    return {
+        name: value if isinstance(value, PerCell) else real_array(value, "args")[()]
+        for name, value in dict(args).items()
+    }
+
+
+def build_problem(
+    cost: Any,
+    x0: Any = None,
+    *,
+    args: Any = (),
+    bounds: Any = None,
+    starts: Any = None,
+    region: Any = None,
+    scale: Any = None,
+    dtype: np.dtype | None = None,
+) -> Problem:
+    """A value in `args` may be a `PerCell` of numbers, which becomes an input of the program."""
+    given = None if is_count(starts) else starts
+    title = cost if isinstance(cost, str) else getattr(cost, "__name__", type(cost).__name__)
+    known = find_cost(cost) if isinstance(cost, str) else None
+    if not isinstance(cost, str) and not callable(cost):
+        raise Error(f"cost must be a function, a formula or a name, not {cost!r:.60}.", "cost")
+    cost = known.function if known else parse(cost, "cost") if isinstance(cost, str) else cost
+    args = _read_args(args, isinstance(cost, Formula))
+
+    if isinstance(cost, Formula):
+        layout = _formula_layout(cost, args, given if x0 is None else x0, x0 is None)
+    elif x0 is not None:
+        layout = Layout.of(x0, "x0")
+    elif given is not None:
+        layout = Layout.of(given, "starts", leading=1)
+    else:
+        boxes = [(bounds, "bounds"), (region, "region")]
+        boxes += [(known.bounds, "bounds"), (known.region, "region")] if known else []
+        layouts = [Layout.of(example_from(box, key), key) for box, key in boxes if box is not None]
+        if not layouts:
+            raise Error("Give x0, bounds, region or starts, to show what x looks like.", "bounds")
+        layout = next((found for found in layouts if found.shapes != ((),)), layouts[0])
+    if known and bounds is None and region is None:
+        bounds, region = (_resized(box, layout) for box in (known.bounds, known.region))
+
+    limits = read_limits(bounds, layout, "bounds")
+    start = None if x0 is None else _flatten(layout, x0, "x0", 0)
+    points = None if given is None else _flatten(layout, given, "starts", 1)
+    for key, rows in ("x0", None if start is None else start[None]), ("starts", points):
+        if rows is not None:
+            check_inside(rows, limits, layout, key)
+    anchor = points if points is not None or start is None else start[None]
+    drawn = points is None and (start is None or starts is not None)
+    area = read_region(region, scale, layout, limits, anchor, drawn)
+
+    named = args.items() if isinstance(args, Mapping) else enumerate(args)
+    swept = {name: value for name, value in named if isinstance(value, PerCell)}
+    varying = [(name, value.cells.dtype) for name, value in swept.items()]
+
+    def attempt(precision: np.dtype) -> tuple[Program, Data]:
+        if isinstance(cost, Formula) and not args:
+            return _trace_formula(cost, layout, precision)
+        return _trace_cost(cost, layout, args, varying, precision)
+
+    program, data, working = trace_first_precision(attempt, dtype, "cost")
+    own = [v.astype(working) if v.cells.dtype.kind == "f" else v for v in swept.values()]
+    low, high = inner_limits(limits, working)
+    examples = Setup((*(value.cells[0] for value in own), *data), low, high, np.ones_like(low))
+    with precision(working):
+        objective = Objective(program, layout, working).with_supported_modes(examples)
+    notes = ()
+    if dtype is None and working == SINGLE:
+        notes = ("The cost works only in float32, so the search ran in float32.",)
+    return Problem(
+        objective, Setup((*own, *data), low, high, None), area, start, points, title, notes
+    )
+
+
+def inner_limits(limits: tuple[Any, Any], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds in `dtype`, rounded inward so that no run leaves the user's box."""
+    if dtype == DOUBLE:
+        return limits
+    with np.errstate(over="ignore"):
+        low, high = (side.astype(dtype) for side in limits)
+    open_ = low < high
+    inner_low = np.where(open_ & (low < limits[0]), np.nextafter(low, high), low)
+    return inner_low, np.where(open_ & (high > limits[1]), np.nextafter(high, low), high)
+
+
+def _resized(box: Any, layout: Layout) -> Any:
+    """A named cost's box, for another dimension too if it is a cube."""
+    if not (is_number_list(box) or isinstance(box, np.ndarray)):
+        return box
+    pairs = np.reshape(box, (-1, 2))
+    return tuple(pairs[0]) if len(pairs) != layout.size and (pairs == pairs[0]).all() else box

@@ -1,0 +1,128 @@
+"""Tracing: a Python function becomes a reusable program, and the data it captured.
+
+The function is traced on every call, and what it captured is lifted into arguments. So changed
+data is never stale, and a function that differs only in its numbers compiles nothing.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+
+from gdjax.problem import jaxprs
+from gdjax.problem.mistakes import check_indices
+
+_KEPT_PROGRAMS = 64
+_KINKS = frozenset(
+    {"abs", "max", "min", "sign", "floor", "ceil", "round", "clamp", "rem", "sort", "cond"}
+    | {"gt", "ge", "lt", "le", "eq", "ne", "reduce_max", "reduce_min", "argmax", "argmin"}
+    | {"custom_vjp_call", "stop_gradient", "pure_callback"}
+)
+
+Data = tuple[Any, ...]
+
+
+class Program:
+    """A traced function. Equal programs are one object, so it serves as a cache key.
+
+    The jaxpr's inputs are the function's own, then the captured arrays, then the lifted numbers.
+    """
+
+    def __init__(self, jaxpr: Jaxpr, numbers: int) -> None:
+        self.jaxpr = jaxpr
+        self.numbers = numbers
+        self.outputs: list[Any] = [v.aval for v in jaxpr.outvars]
+        self.primitives = frozenset(e.primitive.name for e in jaxprs.equations(jaxpr))
+        self.smooth = not self.primitives & _KINKS
+        self.operations = max(1, jaxprs.operations(jaxpr))
+
+    @cached_property
+    def _function(self) -> Callable[..., list[Any]]:
+        return jaxpr_as_fun(ClosedJaxpr(self.jaxpr, ()))
+
+    def spread(self, arguments: Sequence[Any]) -> list[Any]:
+        """One value for each input of the jaxpr; the lifted numbers travel as one last array."""
+        return [*arguments[:-1], *(arguments[-1][index] for index in range(self.numbers))]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self._function(*self.spread(arguments))
+
+
+_programs: OrderedDict[Hashable, Program] = OrderedDict()
+_lock = threading.Lock()
+
+
+def trace(
+    function: Callable[..., Any], inputs: Sequence[Any], dtype: np.dtype, parameters: int = 0
+) -> tuple[Program, Data]:
+    """Trace `function(*inputs)`; `program(*inputs, *data)` then gives its flattened outputs.
+
+    The first `parameters` inputs are those that will be differentiated.
+    """
+    # make_jaxpr caches on the function's identity, which would keep stale captures.
+    closed = jax.make_jaxpr(lambda *values: function(*values))(*inputs)
+    jaxpr = closed.jaxpr
+
+    def lifted(equation: JaxprEqn, at: int) -> bool:
+        # XLA turns a constant power into products, and 0**y has no derivative in y.
+        power = equation.primitive.name == "pow" or "power" in str(equation.params.get("name"))
+        aval: Any = equation.invars[at].aval
+        return aval.dtype == dtype and not aval.shape and not (power and at == 1)
+
+    numbers = [
+        atom.val
+        for equation in jaxpr.eqns
+        for at, atom in enumerate(equation.invars)
+        if isinstance(atom, Literal) and lifted(equation, at)
+    ]
+    captured = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
+    data = (*captured, np.array(numbers, dtype))
+    key = jaxprs.fingerprint(jaxpr, lifted)
+    program = _programs.get(key) or Program(_lift(jaxpr, lifted), len(numbers))
+    if program.primitives & {"dynamic_slice", "gather"}:
+        check_indices(jaxpr, [*captured, *[None] * len(inputs)])
+    if parameters and program.primitives & jaxprs.CUSTOM_RULES:
+        program = Program(_lift(jaxpr, lifted), len(numbers))
+        key = key, _derivative_key(program, [*inputs, *data], parameters)
+    with _lock:
+        program = _programs.setdefault(key, program)
+        _programs.move_to_end(key)
+        if len(_programs) > _KEPT_PROGRAMS:
+            _programs.popitem(last=False)
+    return program, data
+
+
+def _lift(jaxpr: Jaxpr, lifted: Callable[[JaxprEqn, int], bool]) -> Jaxpr:
+    inputs = [*jaxpr.invars, *jaxpr.constvars]
+    equations = []
+    for equation in jaxpr.eqns:
+        atoms = list(equation.invars)
+        for at, atom in enumerate(atoms):
+            if isinstance(atom, Literal) and lifted(equation, at):
+                inputs.append(Var(atom.aval))
+                atoms[at] = inputs[-1]
+        equations.append(equation.replace(invars=atoms))
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations)
+
+
+def _derivative_key(program: Program, arguments: list[Any], parameters: int) -> Hashable:
+    """Functions with different custom derivative rules trace alike; their derivatives do not."""
+
+    def total(varied: list[Any], rest: list[Any]) -> Any:
+        return jnp.sum(jnp.real(program(*varied, *rest)[0]))
+
+    def forward(varied: list[Any], rest: list[Any]) -> Any:
+        return jax.jvp(lambda values: total(values, rest), (varied,), (varied,))
+
+    derivative = forward if "custom_vjp_call" not in program.primitives else jax.grad(total)
+    try:
+        closed = jax.make_jaxpr(derivative)(arguments[:parameters], arguments[parameters:])
+    except Exception:  # nothing to compare by, so this program is never shared
+        return object()
+    return jaxprs.fingerprint(closed.jaxpr), tuple(map(jaxprs.digest, closed.consts))

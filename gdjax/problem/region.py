@@ -1,0 +1,149 @@
+"""Where starts are drawn, and what that says about each parameter's size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdjax.errors import Error
+from gdjax.problem.bounds import entries_under, read_limits
+from gdjax.problem.layout import Layout
+
+_LOG_RATIO = 1000
+_LATTICE_DIMENSIONS = 6  # beyond this, the lattice's neighbouring coordinates correlate
+_LONGEST_MIXED_LEAF = 16
+
+
+def magnitudes(x: np.ndarray, layout: Layout) -> np.ndarray:
+    """A size for each parameter, from its value alone (in one row, or in each of many).
+
+    A short array may hold quantities of different kinds; a long one, such as a layer's weights,
+    holds one kind, and its small entries are small by chance.
+    """
+    size = np.abs(x)
+    for part in layout.slices:
+        leaf = size[..., part]
+        if leaf.shape[-1] > _LONGEST_MIXED_LEAF:
+            leaf[...] = leaf.mean(axis=-1, keepdims=True)
+    return np.where((size > 0) & (size < np.inf), size, 1.0)
+
+
+@dataclass(frozen=True)
+class Region:
+    low: np.ndarray
+    high: np.ndarray
+    log: np.ndarray
+    unit: np.ndarray
+    guessed: bool  # no bound or region gave some side
+
+    def unit_at(self, points: np.ndarray) -> np.ndarray:
+        """The unit for runs at these points; on a log scale it is a few decades' worth."""
+        if not self.log.any():
+            return self.unit
+        return np.where(self.log, np.maximum(4 * np.abs(points), self.low), self.unit)
+
+    def place(self, fractions: np.ndarray) -> np.ndarray:
+        """The points at these fractions of the way from low to high. Overwrites `fractions`."""
+        log = self.log
+        along = self.low[log] * (self.high[log] / self.low[log]) ** fractions[..., log]
+        fractions *= self.high - self.low
+        fractions += self.low
+        fractions[..., log] = along
+        return np.clip(fractions, self.low, self.high, out=fractions)
+
+    def draw(self, seed: int, first: int, count: int) -> np.ndarray:
+        """Starts number `first` onward of the seed's endless sequence.
+
+        In few dimensions it is a randomly shifted Kronecker lattice, whose every prefix covers the
+        region evenly; in many, the starts are independent.
+        """
+        size = len(self.low)
+        generator = np.random.Generator(bits := np.random.PCG64(seed))
+        if size > _LATTICE_DIMENSIONS:
+            bits.advance(first * size)
+            return self.place(generator.random((count, size)))
+        root = 2.0
+        for _ in range(40):
+            root = (1 + root) ** (1 / (size + 1))
+        fractions = np.arange(first, first + count)[:, None] * root ** -np.arange(1.0, size + 1)
+        fractions += generator.random(size)
+        fractions -= np.floor(fractions)
+        return self.place(fractions)
+
+    def redraw(self, seed: int, attempt: int, numbers: np.ndarray) -> np.ndarray:
+        """Other starts for those with these `numbers`, whichever others are redrawn with them."""
+        first, last = int(numbers.min()), int(numbers.max())
+        generator = np.random.Generator(bits := np.random.PCG64([seed, attempt]))
+        bits.advance(first * len(self.low))
+        return self.place(generator.random((last - first + 1, len(self.low)))[numbers - first])
+
+    def on_faces(self, seed: int, first: int, count: int, bounds: tuple[Any, Any]) -> np.ndarray:
+        """Starts with some parameters at a bound, where minima have very thin basins."""
+        generator = np.random.default_rng([seed, first, 0])
+        size = len(self.low)
+        points = self.place(generator.random((count, size)))
+        moved = generator.random((count, size)) < generator.random((count, 1)) * min(1, 4 / size)
+        moved[np.arange(count), generator.integers(size, size=count)] = True
+        upper = generator.random((count, size)) < 0.5
+        edge = np.where(upper, self.high, self.low)
+        return np.where(moved & (edge == np.where(upper, bounds[1], bounds[0])), edge, points)
+
+
+def _read_scale(scale: Any, low: np.ndarray, high: np.ndarray, layout: Layout) -> np.ndarray:
+    log = (low > 0) & (high >= _LOG_RATIO * low)
+    if scale is None:
+        return log
+    for name, kind in scale.items() if isinstance(scale, Mapping) else [(None, scale)]:
+        if not isinstance(kind, str) or kind.lower() not in ("linear", "log"):
+            raise Error(f"scale must be 'linear' or 'log', not {kind!r}.", "scale")
+        path = () if name is None else (name,)
+        log[entries_under(path, layout, "scale")] = kind.lower() == "log"
+    if (wrong := log & (low <= 0)).any():
+        raise Error(
+            f"scale is 'log' for {layout.name(int(wrong.argmax()))}, whose region reaches "
+            f"{low[wrong][0]:g}. Give it a low above zero.",
+            "scale",
+        )
+    return log
+
+
+def read_region(
+    region: Any,
+    scale: Any,
+    layout: Layout,
+    bounds: tuple[np.ndarray, np.ndarray],
+    given: np.ndarray | None,
+    drawn: bool,
+) -> Region:
+    """The region, from the first that says: `region`, the bounds, or the `given` starts."""
+    low, high = read_limits(region, layout, "region")
+    if (outside := (low > bounds[1]) | (high < bounds[0])).any():
+        name = layout.name(int(outside.argmax()))
+        raise Error(f"region for {name} lies outside its bounds. Move it inside.", "region")
+    low, high = np.maximum(low, bounds[0]), np.minimum(high, bounds[1])
+    # A bound near the largest float is a way to write an open side.
+    closed_low, closed_high = low > -1e150, high < 1e150
+    closed = closed_low & closed_high
+    if given is None:
+        least = most = np.clip(0.0, low, high)
+        size = 5 * np.maximum(np.abs(least), 1)
+    else:
+        least, most = (
+            np.array([(column.min(), column.max()) for column in given.T]).T
+            if len(given) > given.shape[1]
+            else (given.min(0), given.max(0))
+        )
+        size = magnitudes(np.maximum(np.abs(least), np.abs(most)), layout)
+    margin = np.where(most > least, (most - least) / 8, 2 * size)
+    low, high = (
+        np.where(closed_low, low, least - margin),
+        np.where(closed_high, high, most + margin),
+    )
+    unit = high - low
+    if not drawn:
+        # A lone start tells a parameter's size better than a generous box does, unless it is zero.
+        lone = (least == most) & ((most != 0) | ~closed)
+        unit = np.where(lone, np.minimum(unit, size), unit)
+    log = _read_scale(scale, low, high, layout)
+    return Region(low, high, log, np.where(unit > 0, unit, size), not closed.all())

@@ -1,0 +1,1 @@
+"""Text, figures and HTML. Its modules are imported only when used."""

@@ -1,0 +1,60 @@
+"""A result in a few lines: the one structure that the terminal, notebooks and pages all show."""
+
+import textwrap
+from dataclasses import dataclass, field
+
+_WIDTH = 100
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    words: frozenset[int] = frozenset()  # columns that hold words, not numbers
+    omitted: str = ""
+
+    def lines(self) -> list[str]:
+        table = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join(
+                text.ljust(width) if at in self.words else text.rjust(width)
+                for at, (text, width) in enumerate(zip(row, widths, strict=True))
+            )
+            for row in table
+        ]
+        return [f"  {line}".rstrip() for line in lines + [self.omitted] * bool(self.omitted)]
+
+
+@dataclass
+class Summary:
+    title: str
+    verdict: str
+    tables: list[Table] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        def wrapped(sentence: str, lead: str = "") -> str:
+            return textwrap.fill(
+                sentence, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead)
+            )
+
+        blocks = [
+            [wrapped(self.verdict)],
+            *(table.lines() for table in self.tables),
+            [*map(wrapped, self.facts), *(wrapped(note, "Note: ") for note in self.notes)],
+        ]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def number(value: float, digits: int = 7) -> str:
+    return f"{value + 0.0:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share == 0 or share >= 0.001 else f"{100 * share:.2g}%"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

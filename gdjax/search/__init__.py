@@ -1,0 +1,1 @@
+"""Judges end points, groups them into minima, and estimates what is unseen."""

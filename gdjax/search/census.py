@@ -1,0 +1,152 @@
+"""Runs in, minima out: descend a batch of starts, judge each distinct end once, and keep count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdjax.engine.descend import Ends
+from gdjax.errors import Error
+from gdjax.methods.base import Stop, default_tol, resolution
+from gdjax.problem.cells import at_cells
+from gdjax.problem.region import Region
+from gdjax.search import grouping
+from gdjax.search.grouping import Minima
+from gdjax.search.judge import Verdicts, judge
+from gdjax.search.limits import require_memory
+from gdjax.search.survey import Effort, RunTable, Survey
+from gdjax.search.terrain import Terrain
+
+
+@dataclass
+class Batch:
+    start: np.ndarray
+    cell: np.ndarray
+    ends: Ends
+    minimum: np.ndarray
+    counted: bool  # false for extra starts, which would distort the shares
+
+
+class Census:
+    """The minima found so far in each cell, and the runs that found them."""
+
+    def __init__(
+        self, terrain: Terrain, region: Region, cells: int, escape: bool, own_tol: bool, record: int
+    ) -> None:
+        self.terrain, self.region, self.cells = terrain, region, cells
+        self.escape, self.own_tol, self.record = escape, own_tol, record
+        self.batches: list[Batch] = []
+        self.minima: Minima | None = None
+
+    def descend(self, starts: np.ndarray, cell: np.ndarray, counted: bool = True) -> Ends:
+        return self.terrain.descend(
+            starts, self.region.unit_at(starts), cell, self.record * counted
+        )
+
+    def add(self, starts: np.ndarray, cell: np.ndarray, ends: Ends, counted: bool = True) -> None:
+        stopped = ends.status <= Stop.STALLED
+        rows: slice | np.ndarray = slice(None) if stopped.all() else np.flatnonzero(stopped)
+        x = ends.x[rows]
+        sites, site = self._sites(x, cell[rows], ends.status[rows])
+        runs = sites if isinstance(rows, slice) else rows[sites]
+        unit = self.region.unit_at(x[sites])
+        verdicts = judge(self.terrain, x[sites], starts[runs], unit, cell[runs], self.escape)
+        self._apply(verdicts, ends, np.flatnonzero(stopped), runs, site, unit)
+
+        found = np.flatnonzero(verdicts.status == Stop.CONVERGED)
+        columns = (
+            cell[runs],
+            verdicts.x,
+            verdicts.cost,
+            verdicts.margin,
+            verdicts.radius,
+            verdicts.flat,
+        )
+        row = np.full(len(sites), -1, np.int32)
+        row[found] = self._merge(Minima(*columns).take(found))
+        minimum = np.full(len(starts), -1, np.int32)
+        minimum[rows], ends.status[rows] = row[site], verdicts.status[site]
+        self.batches.append(Batch(starts, cell, ends, minimum, counted))
+
+    def _sites(
+        self, x: np.ndarray, cell: np.ndarray, status: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(x) < 2:
+            return np.arange(len(x)), np.arange(len(x))
+        region = self.region
+        floor = np.where(region.log, region.low, self.terrain.method.floor * region.unit)
+        return grouping.distinct(grouping.site_keys(x, cell, region.unit, floor))
+
+    def _apply(
+        self,
+        verdicts: Verdicts,
+        ends: Ends,
+        stopped: np.ndarray,
+        runs: np.ndarray,
+        site: np.ndarray,
+        unit: np.ndarray,
+    ) -> None:
+        """Deal with runs that stopped well short of where the judge then took them."""
+        method, before = self.terrain.method, ends.x[runs]
+        near = default_tol(before.dtype) ** 0.5 * resolution(before, unit, method.floor)
+        moved = (np.abs(verdicts.x - before) > near + verdicts.radius).any(axis=1)
+        if self.own_tol:
+            excused = ends.status[runs] == Stop.CONVERGED
+            moved &= ~excused | (self.escape & (verdicts.steps > 0))
+        if not moved.any():
+            return
+        if method.textbook:
+            verdicts.status[moved & (verdicts.status != Stop.SADDLE)] = Stop.STALLED
+            return
+        rows, site = stopped[moved[site]], site[moved[site]]
+        steps = ends.steps[rows] + verdicts.steps[site]
+        budget = at_cells(self.terrain.setup.max_steps, 0)
+        ends.x[rows], ends.cost[rows] = verdicts.x[site], verdicts.cost[site]
+        ends.steps[rows] = np.maximum(ends.steps[rows], np.minimum(steps, budget))
+
+    def _merge(self, new: Minima) -> np.ndarray:
+        known = 0 if self.minima is None else len(self.minima.cost)
+        if self.minima is not None:
+            new = Minima(*map(np.concatenate, zip(self.minima, new, strict=True)))
+        self.minima, row = grouping.merge(new)
+        renumbered = np.append(row[:known], -1).astype(np.int32)
+        for batch in self.batches:
+            batch.minimum = renumbered[batch.minimum]
+        return row[known:]
+
+    def survey(self, settled: np.ndarray) -> Survey:
+        if self.minima is None:
+            raise Error("There is no start to search from.", "starts")
+        counted = [batch for batch in self.batches if batch.counted]
+        parts = [
+            (b.cell, b.start, b.ends.x, b.ends.cost, b.ends.steps, b.ends.status, b.minimum)
+            for b in counted
+        ]
+        cell, *columns = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        if self.record:
+            paths = [path for batch in counted for path in batch.ends.paths]
+            columns.append(pad_paths(paths, *columns[1:4], self.record))
+        if self.cells > 1 and len(parts) > 1:
+            order = np.argsort(cell, kind="stable")
+            columns = [column[order] for column in columns]
+        extra = [batch.cell for batch in self.batches if not batch.counted]
+        effort = Effort(
+            np.bincount(cell, minlength=self.cells) if self.cells > 1 else np.array([len(cell)]),
+            np.bincount(np.concatenate([np.empty(0, int), *extra]), minlength=self.cells),
+            settled,
+        )
+        return Survey(RunTable(*columns), self.minima, effort)
+
+
+def pad_paths(
+    paths: list[np.ndarray], x: np.ndarray, cost: np.ndarray, steps: np.ndarray, every: int
+) -> np.ndarray:
+    """One array as long as the longest run, in which each end point pads its own path."""
+    length = -(-int(steps.max()) // every) + 1
+    mend = "Record fewer steps (record=10), or use fewer starts."
+    require_memory(len(x) * length * (x.shape[1] + 1) * x.itemsize, "The paths", mend, "record")
+    padded = np.repeat(np.column_stack([x, cost])[:, None], length, axis=1)
+    for target, path in zip(padded, paths, strict=True):
+        target[: len(path)] = path
+    return padded

@@ -1,0 +1,125 @@
+"""From many end points to distinct minima, in time near-linear in their number."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdjax.methods.base import default_tol
+
+_ROWS_AT_ONCE = 1 << 14
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Minima(NamedTuple):
+    cell: np.ndarray
+    x: np.ndarray
+    cost: np.ndarray
+    margin: np.ndarray  # costs closer than this are equal
+    radius: np.ndarray  # points closer than this are the same
+    flat: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Minima":
+        return Minima(*(column[rows] for column in self))
+
+
+def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """A hash of the tiny box that each point lies in: small in units and beside the point itself.
+
+    Runs in one box are judged as one. A minimum on the edge between boxes is merely judged twice.
+    """
+    fineness = 1e-5 if x.dtype == np.float64 else 10 * default_tol(x.dtype)
+    dropped = np.uint64(52 + np.log2(fineness))
+    weights = (np.arange(1, x.shape[1] + 1, dtype=np.uint64) * _MIXER) ** np.uint64(3) | np.uint64(
+        1
+    )
+    keys = np.empty(len(x), np.uint64)
+    block = max(1, _ROWS_AT_ONCE // x.shape[1])
+    for at in range(0, len(x), block):
+        rows = slice(at, at + block)
+        points = np.ascontiguousarray(x[rows].T, float)
+        # The odd constants keep round numbers, where minima like to be, off the edges.
+        absolute = np.rint(points * (1 / (fineness * unit))[:, None] + 0.1373).view(np.uint64)
+        relative = (np.copysign(floor[:, None], 1) + np.abs(points) * 1.1373).view(
+            np.uint64
+        ) >> dropped
+        mixed = (absolute ^ (absolute >> np.uint64(32))) * _MIXER + relative
+        mixed += np.signbit(points + floor[:, None] * 1.1373e-3)
+        mixed *= weights[:, None]
+        keys[rows] = (mixed.sum(axis=0) * _MIXER + cell[rows].astype(np.uint64)) * _MIXER
+    return keys
+
+
+def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One position for each distinct key, and for every key the number of its own."""
+    bits = min(len(keys).bit_length(), 22)
+    table = np.empty(1 << bits, np.int32)
+    everyone = np.arange(len(keys), dtype=np.int32)
+    chosen, waiting, theirs = everyone.copy(), everyone, keys
+    while waiting.size:
+        slots = (theirs >> np.uint64(64 - bits)).view(np.int64)
+        table[slots] = waiting
+        chosen[waiting] = winners = table[slots]
+        clashed = keys[winners] != theirs
+        waiting, theirs = waiting[clashed], theirs[clashed]
+    firsts = np.flatnonzero(chosen == everyone)
+    everyone[firsts] = np.arange(len(firsts))
+    return firsts, everyone[chosen]
+
+
+def equal_cost_groups(cell: np.ndarray, cost: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """For each point, the position of the lowest one of its cell with an equal cost."""
+    order = np.lexsort((cost, cell))
+    cell, cost, margin = cell[order], cost[order], margin[order]
+    opens = np.ones(len(order), bool)
+    opens[1:] = (cell[1:] != cell[:-1]) | (np.diff(cost) > margin[1:] + margin[:-1])
+    first = np.empty(len(order), int)
+    first[order] = order[opens][np.cumsum(opens) - 1]
+    return first
+
+
+def _same_place_groups(points: Minima) -> np.ndarray:
+    """For each point, the position of one that stands for all within reach of each other.
+
+    Along a generic direction, such points are neighbours; a sweep compares only those.
+    """
+    size = points.x.shape[1]
+    direction = (2 + np.cos(np.arange(size) ** 2 * 2.4)) / np.median(points.radius, axis=0)
+    along, reach = points.x @ direction, points.radius @ direction
+    first = np.arange(len(along))
+    left, gap = np.lexsort((along, points.cell)), 1
+    while gap < len(left):
+        a, b = left[:-gap], left[gap:]
+        near = (points.cell[a] == points.cell[b]) & (
+            along[b] - along[a] <= 2 * (reach[a] + reach[b])
+        )
+        if not near.any():
+            break
+        a, b = a[near], b[near]
+        same = (np.abs(points.x[a] - points.x[b]) <= points.radius[a] + points.radius[b]).all(
+            axis=1
+        )
+        first[b[same]] = a[same]
+        left, gap = left[first[left] == left], gap + (not same.any())
+    while (first != first[first]).any():
+        first = first[first]
+    return first
+
+
+def merge(points: Minima) -> tuple[Minima, np.ndarray]:
+    """The distinct minima, by cell and then best first, and each point's row among them.
+
+    Isolated minima are the same if they are at one place; flat ones, if their cost is equal.
+    """
+    if len(points.cost) < 2:
+        return points, np.arange(len(points.cost))
+    group = np.arange(len(points.cost))
+    if (flat := np.flatnonzero(points.flat)).size:
+        some = points.take(flat)
+        group[flat] = flat[equal_cost_groups(some.cell, some.cost, some.margin)]
+    if (isolated := np.flatnonzero(~points.flat)).size:
+        group[isolated] = isolated[_same_place_groups(points.take(isolated))]
+    order = np.lexsort((points.cost, points.cell))
+    best = order[np.sort(np.unique(group[order], return_index=True)[1])]
+    row = np.empty(len(group), int)
+    row[group[best]] = np.arange(len(best))
+    return points.take(best), row[group]

@@ -1,0 +1,223 @@
+"""One check of end points, whatever method led to them: is each a minimum?
+
+Derivatives settle the regular ones. Each other point is probed along rays, polished, and then
+kicked aside and descended again: an isolated minimum takes the run back, a flat one leaves it
+elsewhere at the same cost, and anything else lets it end lower.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdjax.methods.base import Stop, default_tol, resolution
+from gdjax.search import certify, probes
+from gdjax.search.certify import Look
+from gdjax.search.grouping import equal_cost_groups
+from gdjax.search.terrain import Terrain
+
+_ROUNDS = 10
+_CROWD = 8  # so many singular points of one cost are most likely one valley
+_NUMBERS_AT_ONCE = 1 << 21
+
+
+@dataclass
+class Verdicts:
+    """A status of `converged` marks a minimum."""
+
+    x: np.ndarray
+    cost: np.ndarray
+    status: np.ndarray
+    margin: np.ndarray
+    radius: np.ndarray
+    flat: np.ndarray
+    steps: np.ndarray  # taken after leaving a point that was no minimum
+
+
+def _take(arrays: Any, rows: np.ndarray) -> Any:
+    return jax.tree.map(lambda array: array[rows], arrays)
+
+
+class _Trial:
+    def __init__(
+        self,
+        terrain: Terrain,
+        x: np.ndarray,
+        start: np.ndarray,
+        unit: np.ndarray,
+        cell: np.ndarray,
+        escape: bool,
+    ) -> None:
+        self.terrain, self.start, self.unit, self.cell, self.escape = (
+            terrain,
+            start,
+            unit,
+            cell,
+            escape,
+        )
+        count = len(x)
+        self.polished = np.zeros(count, bool)
+        self.leader = np.full(count, -1)
+        self.level = np.zeros(count, bool)  # no slope and no curvature at all
+        self.verdicts = Verdicts(
+            x.copy(),
+            np.empty(count, x.dtype),
+            np.full(count, Stop.RUNNING, np.int8),
+            np.zeros(count),
+            np.zeros(x.shape),
+            np.zeros(count, bool),
+            np.zeros(count, np.int32),
+        )
+
+    def settle(self, rows: np.ndarray, may_follow: bool) -> None:
+        verdicts, size = self.verdicts, self.verdicts.x.shape[1]
+        batch = max(1, _NUMBERS_AT_ONCE // (size * 32))
+        for at in range(0, len(rows), batch):
+            open_ = rows[at : at + batch]
+            for attempt in range(_ROUNDS):
+                if not open_.size:
+                    break
+                self._round(open_, may_follow and not attempt)
+                open_ = open_[(verdicts.status[open_] == Stop.RUNNING) & (self.leader[open_] < 0)]
+            verdicts.status[open_] = Stop.STALLED
+
+    def _round(self, rows: np.ndarray, may_follow: bool) -> None:
+        verdicts = self.verdicts
+        x = verdicts.x[rows]
+        travel = x - self.start[rows]
+        unit = np.maximum(self.unit[rows], np.abs(travel))
+        effort = certify.effort(x.shape[1])
+        look: Look = self.terrain.evaluate(certify.certify, x, unit, self.cell[rows], effort)
+        verdicts.x[rows], verdicts.cost[rows] = look.x, look.cost
+        verdicts.margin[rows], verdicts.radius[rows] = look.margin, look.radius
+        verdicts.status[rows[look.regular]] = Stop.CONVERGED
+        if look.regular.all():
+            return
+        doubtful = ~np.asarray(look.regular)
+        size = resolution(np.asarray(look.x, float), unit, 1e-2)
+        size = np.maximum(size, 1e-6 * np.abs(look.x))  # so that the nearest probe is not x itself
+        if may_follow and doubtful.sum() > _CROWD:
+            doubtful &= ~self._follow(rows, look, size, doubtful)
+        self._examine(rows[doubtful], _take(look, doubtful), size[doubtful], travel[doubtful])
+
+    def _follow(
+        self, rows: np.ndarray, look: Look, size: np.ndarray, doubtful: np.ndarray
+    ) -> np.ndarray:
+        """Let one point of a likely valley stand for the rest; tell which now wait for it."""
+        some = np.flatnonzero(doubtful & look.stationary & np.isfinite(look.margin))
+        some = some[probes.bends(_take(look, some), size[some]).singular]
+        first = equal_cost_groups(self.cell[rows[some]], look.cost[some], look.margin[some])
+        follows = (first != np.arange(len(some))) & (
+            np.bincount(first, minlength=1)[first] > _CROWD
+        )
+        self.leader[rows[some[follows]]] = rows[some[first[follows]]]
+        self.level[rows] = ~look.gradient.any(axis=1) & ~look.curvature.any(axis=(1, 2))
+        return self.leader[rows] >= 0
+
+    def _examine(self, rows: np.ndarray, look: Look, size: np.ndarray, travel: np.ndarray) -> None:
+        verdicts = self.verdicts
+        reading = probes.read(
+            self.terrain, look, probes.bends(look, size), size, travel, self.cell[rows]
+        )
+        verdicts.margin[rows] = reading.margin
+        lower, downhill = reading.lower, reading.downhill
+        verdicts.status[rows[~lower & reading.unbounded]] = Stop.DIVERGED
+        verdicts.status[rows[~lower & reading.plateau]] = Stop.STALLED
+        hollow = ~lower & (verdicts.status[rows] == Stop.RUNNING)
+        ready = hollow & self.polished[rows]
+        if ready.any():
+            lower[ready], downhill[ready] = self._kick(
+                rows[ready], reading.kicks[ready], size[ready]
+            )
+
+        if not self.escape:
+            verdicts.status[rows[lower & look.stationary]] = Stop.SADDLE
+        onward = verdicts.status[rows] == Stop.RUNNING
+        if onward.any():
+            starts = np.where(lower[:, None], downhill, look.x)
+            unit = np.where(look.stationary[:, None], size, _balanced(look, size)) / 16
+            self._go_on(rows[onward], starts[onward], unit[onward], lower[onward])
+
+    def _go_on(
+        self, rows: np.ndarray, starts: np.ndarray, unit: np.ndarray, left: np.ndarray
+    ) -> None:
+        verdicts = self.verdicts
+        ends = self.terrain.polish(starts, unit, self.cell[rows])
+        verdicts.x[rows], verdicts.cost[rows] = ends.x, ends.cost
+        verdicts.steps[rows] += np.where(left, ends.steps + 1, 0)
+        failed = (ends.status > Stop.MAX_STEPS) | (left & (ends.status == Stop.MAX_STEPS))
+        verdicts.status[rows[failed]] = ends.status[failed]
+        self.polished[rows] = True
+
+    def _kick(
+        self, rows: np.ndarray, kicks: np.ndarray, size: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Settle the points that survive; give which did not, and where their kicks ended."""
+        verdicts = self.verdicts
+        # A run that flew far out may look flat only because all forces vanish there.
+        start, reach = self.start[rows], self.unit[rows]
+        recalled = np.clip(verdicts.x[rows], start - reach, start + reach)
+        kicks = np.concatenate([kicks, recalled[:, None]], axis=1)
+        count, each, parameters = kicks.shape
+        x, margin, size = verdicts.x[rows, None], verdicts.margin[rows, None], size[:, None]
+        length = np.abs((kicks - x) / size).max(axis=2)
+        nearest = default_tol(verdicts.x.dtype) ** 0.75
+        unit = 16 * np.clip(length, nearest, 1 / 16)[..., None] * size
+        ends = self.terrain.polish(
+            kicks.reshape(-1, parameters),
+            unit.reshape(-1, parameters),
+            np.repeat(self.cell[rows], each),
+        )
+        landed = ends.x.reshape(kicks.shape)
+        change = np.nan_to_num(
+            ends.cost.reshape(count, each) - verdicts.cost[rows, None], nan=np.inf
+        )
+        away = np.abs((landed - x) / size).max(axis=2)
+        equal = np.abs(change) <= margin
+        elsewhere = away > np.maximum(length / 20, 4 * nearest)
+        flat = (equal & elsewhere)[:, :-1].any(axis=1)
+        change[~flat, -1] = np.inf
+        lower = ((change < -margin) & elsewhere).any(axis=1)
+
+        verdicts.status[rows[~lower]] = Stop.CONVERGED
+        verdicts.flat[rows] = flat
+        spread = np.where(elsewhere, 0, away)[:, :-1].max(axis=1, keepdims=True)
+        verdicts.radius[rows] = (4 * spread + nearest) * size[:, 0]
+        return lower, landed[np.arange(count), change.argmin(axis=1)]
+
+
+def _balanced(look: Look, size: np.ndarray) -> np.ndarray:
+    """Units in which every parameter has the same curvature, for runs that the old ones misled."""
+    if look.curvature.shape[1] < size.shape[1]:
+        return size
+    stiffness = np.log(np.sqrt(np.abs(np.diagonal(look.curvature, axis1=1, axis2=2))) * size)
+    known = np.isfinite(stiffness)
+    mean = np.where(known, stiffness, 0).sum(axis=1, keepdims=True) / known.sum(
+        axis=1, keepdims=True
+    )
+    return np.where(known, size * np.exp(mean - stiffness), size)
+
+
+def judge(
+    terrain: Terrain,
+    x: np.ndarray,
+    start: np.ndarray,
+    unit: np.ndarray,
+    cell: np.ndarray,
+    escape: bool,
+) -> Verdicts:
+    """Judge the end points `x`. With `escape`, a run on a saddle leaves it and goes on."""
+    trial = _Trial(terrain, x, start, np.broadcast_to(unit, x.shape), cell, escape)
+    verdicts = trial.verdicts
+    trial.settle(np.arange(len(x)), may_follow=True)
+    if (waiting := np.flatnonzero(trial.leader >= 0)).size:
+        leader = trial.leader[waiting]
+        same = verdicts.flat[leader] & (verdicts.status[leader] == Stop.CONVERGED)
+        same &= verdicts.steps[leader] == 0
+        verdicts.status[waiting[same]], verdicts.flat[waiting[same]] = Stop.CONVERGED, True
+        waiting = waiting[~same]
+        verdicts.status[waiting[trial.level[waiting]]] = Stop.STALLED
+        trial.leader[:] = -1
+        trial.settle(waiting[~trial.level[waiting]], may_follow=False)
+    return verdicts

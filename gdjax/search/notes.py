@@ -1,0 +1,104 @@
+"""What to doubt about a search, and what to try next."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gdjax.methods.base import STATUSES
+from gdjax.problem.layout import Layout
+from gdjax.problem.problem import Problem
+from gdjax.search.survey import Survey
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
+
+
+def about_problem(problem: Problem, settings: Mapping[str, Any]) -> list[str]:
+    notes, region = list(problem.notes), problem.region
+    if settings["drawn"] and region.log.any():
+        names = [problem.layout.name(int(at)) for at in np.flatnonzero(region.log)[:7]]
+        notes.append(
+            f"Starts were drawn on a log scale for {_some(names)}; scale='linear' turns that off."
+        )
+    if settings["drawn"] and region.guessed:
+        notes.append(
+            f"With open bounds, starts were drawn in a guessed region ({problem.layout.name(0)} from "
+            f"{region.low[0]:.4g} to {region.high[0]:.4g}). Give region to look elsewhere."
+        )
+    if (
+        settings["first_order"]
+        and settings["learning_rate"] is None
+        and settings["method"] != "optax"
+    ):
+        notes.append(f"No learning_rate was given, so {settings['method']} ran at its default.")
+    return notes
+
+
+def _advice(status: str, survey: Survey, settings: Mapping[str, Any]) -> str:
+    first_order = settings["first_order"]
+    match status:
+        case "saddle":
+            return "stopped on a saddle or an inflection. method='auto' leaves those and goes on."
+        case "stalled" if first_order:
+            return "stopped short of a minimum, with steps too small to move. Raise learning_rate."
+        case "stalled":
+            return "stalled where the cost is level or too rough to descend. Try other starts."
+        case "max_steps" if first_order:
+            return (
+                f"used all {settings['max_steps']} steps. If the cost still falls, raise max_steps or "
+                "learning_rate; if it swings, lower learning_rate."
+            )
+        case "max_steps":
+            return f"used all {settings['max_steps']} steps. Raise max_steps, or check that a minimum exists."
+        case "diverged" if first_order:
+            return "diverged. Lower learning_rate, or add bounds if the cost falls for ever."
+        case "diverged":
+            return "diverged: the cost falls or levels off with no minimum that way. Add bounds."
+    if not np.isfinite(survey.runs.cost[survey.runs.status == STATUSES.index(status)]).any():
+        return (
+            "failed: the cost is not finite at the start. Check the data for NaN, and the bounds."
+        )
+    return "met a cost or a derivative that is not finite. Keep runs inside its domain with bounds."
+
+
+def about_runs(survey: Survey, settings: Mapping[str, Any]) -> list[str]:
+    notes, total = [], int(survey.effort.starts[0])
+    for status, count in zip(STATUSES[1:], survey.endings[0, 1:], strict=True):
+        if count and not (status == "max_steps" and settings["tol"] == 0):
+            who = "The run" if total == 1 else f"{count:,} of {total:,} runs"
+            notes.append(f"{who} {_advice(status, survey, settings)}")
+    if len(survey.minima.cost) and not survey.is_global.any():
+        notes.append(
+            f"An unfinished run ended lower ({survey.lowest_unfinished[0]:.6g}) than every "
+            "minimum, so none is called global."
+        )
+    return notes
+
+
+def about_minima(
+    survey: Survey, settings: Mapping[str, Any], layout: Layout, at_bound: np.ndarray
+) -> list[str]:
+    notes: list[str] = []
+    if not len(survey.minima.cost):
+        return notes
+    if at_bound[0].any():
+        names = [layout.name(int(at)) for at in np.flatnonzero(at_bound[0])[:7]]
+        notes.append(
+            f"The best minimum is at a bound of {_some(names)}; the cost may fall beyond it."
+        )
+    if survey.minima.flat[0]:
+        notes.append(
+            "The best minimum is flat: other points have the same cost, and x is just one."
+        )
+    if survey.effort.starts[0] == 1:
+        notes.append("One start shows one minimum. Give starts='auto' to look for lower ones.")
+    elif settings["starts"] == "auto" and not survey.effort.settled[0]:
+        notes.append(
+            "The budget ended while rare minima were still appearing, so the list may be "
+            f"incomplete. Give starts={4 * survey.effort.starts[0]} to look further."
+        )
+    elif settings["starts"] != "auto" and survey.unseen[0] > 0.01 and (survey.counts == 1).any():
+        notes.append("Some minima were reached only once, so others are likely. Use more starts.")
+    return notes

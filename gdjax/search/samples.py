@@ -1,0 +1,103 @@
+"""What figures need to know of a cost, sampled while it is at hand, since loading runs no code."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gdjax.methods.base import Stop
+from gdjax.problem.cells import select
+from gdjax.search.census import pad_paths
+from gdjax.search.plan import Plan
+from gdjax.search.survey import Survey
+from gdjax.search.terrain import Terrain
+
+_OPERATIONS = 2e9
+_PATHS, _PATH_POINTS, _SLICES = 12, 500, 12
+_LARGEST_PATH = 2000  # parameters
+
+
+def _window(plan: Plan, survey: Survey, paths: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The box to show: the region, widened to the minima and to the paths of runs that stayed."""
+    region, setup = plan.problem.region, plan.problem.setup
+    points = [survey.minima.x, survey.runs.start[:4096]]
+    if paths is not None:
+        visited = paths[..., :-1].reshape(-1, paths.shape[-1] - 1)
+        near = np.abs(visited - region.low) < 20 * (region.high - region.low)
+        points.append(visited[near.all(axis=1)])
+    seen = np.concatenate(points)
+    low, high = seen.min(axis=0), seen.max(axis=0)
+    margin = np.where(high - low > 1e-6 * region.unit, (high - low) / 4, region.unit / 2)
+    wide = plan.settings()["drawn"] or not region.guessed
+    if wide:
+        low = np.where(low < region.low, low - margin / 2, region.low)
+        high = np.where(high > region.high, high + margin / 2, region.high)
+    else:
+        low, high = low - margin, high + margin
+    return np.maximum(low, setup.low), np.minimum(high, setup.high)
+
+
+def _shown_runs(survey: Survey) -> np.ndarray:
+    """A few runs that between them show each outcome."""
+    runs = survey.runs
+    if len(runs.cost) <= _PATHS:
+        return np.arange(len(runs.cost))
+    early = slice(4096)
+    outcome = np.where(runs.minimum[early] >= 0, runs.minimum[early], -runs.status[early] - 1)
+    kinds = np.unique(outcome, return_index=True)[1][
+        np.argsort(np.unique(outcome) < 0, kind="stable")
+    ]
+    chosen = dict.fromkeys([*kinds[: _PATHS // 2], *range(_PATHS)])
+    return np.array(list(chosen)[: _PATHS * 2 // 3])
+
+
+def _paths(plan: Plan, terrain: Terrain, survey: Survey) -> dict[str, np.ndarray]:
+    runs, shown = survey.runs, _shown_runs(survey)
+    shown = shown[(runs.status[shown] != Stop.NON_FINITE) | (runs.steps[shown] > 0)]
+    if not shown.size or terrain.objective.size > _LARGEST_PATH:
+        return {}
+    if runs.path is not None:
+        return {"run": shown, "path": runs.path[shown], "every": np.array(plan.options.record)}
+    longest = int(runs.steps[shown].max())
+    every = longest // _PATH_POINTS + 1
+    again = replace(
+        terrain,
+        setup=terrain.setup._replace(max_steps=np.int32(longest)),
+        hardware=replace(terrain.hardware, batched=False),
+    )
+    starts = runs.start[shown]
+    ends = again.descend(starts, plan.problem.region.unit_at(starts), shown * 0, every)
+    path = pad_paths(ends.paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
+    return {"run": shown, "path": path, "every": np.array(every)}
+
+
+def sample(plan: Plan, survey: Survey, cell: int = 0) -> dict[str, np.ndarray]:
+    """Slices through the best point; a grid over the first two parameters; and a few paths."""
+    terrain = plan.terrain()
+    terrain.setup = select(terrain.setup, slice(cell, cell + 1))
+    size, best = terrain.objective.size, survey.best[0][0]
+    affordable = _OPERATIONS / (terrain.objective.operations + 100 * size)
+    with np.errstate(all="ignore"):
+        samples = _paths(plan, terrain, survey)
+        terrain.hardware = replace(terrain.hardware, batched=True)
+        low, high = _window(plan, survey, samples.get("path"))
+        log = plan.problem.region.log & (low > 0)
+        window = replace(plan.problem.region, low=low, high=high, log=log)
+
+        def costs(axes: list[int], count: int) -> tuple[np.ndarray, np.ndarray]:
+            ticks = window.place(np.linspace(np.zeros(size), np.ones(size), count))[:, axes].T
+            grid = np.stack(np.meshgrid(*ticks), axis=-1)
+            points = np.tile(best, (*grid.shape[:-1], 1))
+            points[..., axes] = grid
+            return ticks, terrain.costs(points[None], np.zeros(1, int))[0]
+
+        sliced = range(min(size, _SLICES))
+        count = int(np.clip(affordable / len(sliced), 5, 801 if size == 1 else 161))
+        ticks, values = zip(*(costs([axis], count) for axis in sliced), strict=True)
+        samples.update(
+            slice_x=np.concatenate(ticks), slice_cost=np.stack(values), log=log[:_SLICES]
+        )
+        if 2 <= size <= _SLICES:
+            samples["grid_x"], samples["grid_cost"] = costs(
+                [0, 1], int(np.clip(affordable**0.5, 9, 161))
+            )
+    return samples

@@ -1,0 +1,125 @@
+"""What a search found, as arrays, for one cell or for many."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdjax import storage
+from gdjax.methods.base import STATUSES, Stop
+from gdjax.search.grouping import Minima
+
+
+class RunTable(NamedTuple):
+    start: np.ndarray
+    x: np.ndarray
+    cost: np.ndarray
+    steps: np.ndarray
+    status: np.ndarray
+    minimum: np.ndarray  # a row of the survey's minima, or -1
+    path: np.ndarray | None = None  # (run, kept step, x and then the cost)
+
+
+class Effort(NamedTuple):
+    """A row a cell. The cell's runs lie together in the run table."""
+
+    starts: np.ndarray
+    face_starts: np.ndarray
+    settled: np.ndarray  # an automatic search stopped for want of new minima, not of budget
+
+
+@dataclass(frozen=True)
+class Survey:
+    runs: RunTable
+    minima: Minima
+    effort: Effort
+
+    @cached_property
+    def run_edges(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.effort.starts)])
+
+    @cached_property
+    def minimum_edges(self) -> np.ndarray:
+        return np.searchsorted(self.minima.cell, np.arange(len(self.run_edges)))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many runs reached each minimum."""
+        return np.bincount(self.runs.minimum + 1, minlength=len(self.minima.cost) + 1)[1:]
+
+    @cached_property
+    def endings(self) -> np.ndarray:
+        """(cell, status): how many runs ended so."""
+        if len(self.effort.starts) == 1:
+            return np.bincount(self.runs.status, minlength=len(STATUSES))[None]
+        flags = (self.runs.status == status for status in range(len(STATUSES)))
+        return np.stack([np.add.reduceat(f, self.run_edges[:-1], dtype=int) for f in flags], axis=1)
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        """Good and Turing's estimate: the share of starts that found a minimum no other did.
+
+        One is added above and below, since seeing none does not make the chance zero.
+        """
+        lone = np.bincount(self.minima.cell[self.counts == 1], minlength=len(self.effort.starts))
+        return (lone + 1) / (self.effort.starts + 1)
+
+    @cached_property
+    def lowest_unfinished(self) -> np.ndarray:
+        """For each cell, the lowest cost of a run that reached no minimum; infinite if none."""
+        unfinished = self.runs.status != Stop.CONVERGED
+        if not unfinished.any():
+            return np.full(len(self.effort.starts), np.inf)
+        costs = np.where(unfinished & ~np.isnan(self.runs.cost), self.runs.cost, np.inf)
+        return np.minimum.reduceat(costs, self.run_edges[:-1])
+
+    @cached_property
+    def is_global(self) -> np.ndarray:
+        minima = self.minima
+        best = self.minimum_edges[minima.cell]
+        beaten = self.lowest_unfinished[minima.cell] < minima.cost[best] - minima.margin[best]
+        return ~beaten & (minima.cost - minima.cost[best] <= minima.margin + minima.margin[best])
+
+    @cached_property
+    def best(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each cell's x, cost and status: its best minimum, or else its lowest finite end."""
+        first, has_minimum = self.minimum_edges[:-1], np.diff(self.minimum_edges) > 0
+        if has_minimum.all():
+            return self.minima.x[first], self.minima.cost[first], np.zeros(len(first), np.int8)
+        costs = np.where(np.isfinite(self.runs.cost), self.runs.cost, np.inf)
+        lowest = np.minimum.reduceat(costs, self.run_edges[:-1])
+        ties = np.flatnonzero(costs == np.repeat(lowest, self.effort.starts))
+        run = ties[np.searchsorted(ties, self.run_edges[:-1])]
+        x, cost, status = self.runs.x[run], self.runs.cost[run], self.runs.status[run]
+        first = first[has_minimum]
+        x[has_minimum], cost[has_minimum] = self.minima.x[first], self.minima.cost[first]
+        status[has_minimum] = Stop.CONVERGED
+        return x, cost, status
+
+    def of_cell(self, cell: int) -> "Survey":
+        rows = slice(*self.run_edges[cell : cell + 2])
+        first, last = self.minimum_edges[cell : cell + 2]
+        runs: Any = [None if column is None else column[rows] for column in self.runs]
+        table, minima = RunTable(*runs), self.minima.take(slice(first, last))
+        return Survey(
+            table._replace(minimum=np.maximum(table.minimum - np.int32(first), -1)),
+            minima._replace(cell=np.zeros_like(minima.cell)),
+            Effort(*(column[cell : cell + 1] for column in self.effort)),
+        )
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            **storage.prefixed("runs", self.runs._asdict()),
+            **storage.prefixed("minima", self.minima._asdict()),
+            **storage.prefixed("effort", self.effort._asdict()),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Survey":
+        return cls(
+            RunTable(**storage.under("runs", arrays)),
+            Minima(**storage.under("minima", arrays)),
+            Effort(**storage.under("effort", arrays)),
+        )

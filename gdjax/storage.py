@@ -1,0 +1,123 @@
+"""The saved format: plain data in, atomic files out. Nothing in it is code or a pickle.
+
+A folder holds `result.json`, and `arrays.npz` for what is too long for JSON. `result.json` is
+written last, so a folder that has it is whole.
+"""
+
+import contextlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from gdjax.errors import Error
+
+FORMAT_VERSION = 1
+RECORD, ARRAYS = "result.json", "arrays.npz"
+UNFINISHED = ".unfinished"
+
+Folder = str | os.PathLike[str]
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON, which has no NaN or infinity: those become the strings float reads."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "iub" or (value.dtype.kind == "f" and np.isfinite(value).all()):
+            return value.tolist()
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(record: Mapping[str, Any]) -> str:
+    versioned = {"format_version": FORMAT_VERSION, **plain(record)}
+    return json.dumps(versioned, indent=1, allow_nan=False) + "\n"
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears whole or not at all."""
+    draft = path.with_name(path.name + UNFINISHED)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as failure:
+        raise Error(f"Cannot write {path}: {failure.strerror}.", "out") from failure
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with atomic(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def read_arrays(path: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            return {name: stored[name] for name in stored.files if name.startswith(prefixes)}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as failure:
+        raise Error(f"Cannot read {path}: {failure}") from None
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format_version"])
+    except (FileNotFoundError, NotADirectoryError):
+        raise Error(f"{path.parent} is not a saved result: it has no {path.name}.") from None
+    except (OSError, ValueError, KeyError, TypeError) as failure:
+        raise Error(f"Cannot read {path} as a gdjax result: {failure}") from None
+    if version > FORMAT_VERSION:
+        raise Error(f"{path} has format {version}, from a newer gdjax. Upgrade gdjax to open it.")
+    return record
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse a folder in which saving would replace something."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Error(f"{folder} already holds files. Choose another folder, or remove it.", "out")
+
+
+def save(folder: Folder, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Path:
+    folder = Path(folder).expanduser()
+    require_unused(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ARRAYS).touch(exist_ok=False)  # of two writers at once, one fails here
+    except OSError as failure:
+        raise Error(f"Cannot write to {folder}: {failure.strerror}.", "out") from None
+    try:
+        write_arrays(folder / ARRAYS, arrays)
+        write_text(folder / RECORD, to_json(record))
+    except BaseException:
+        (folder / ARRAYS).unlink()
+        raise
+    return folder
+
+
+def prefixed(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}.{name}": array for name, array in arrays.items() if array is not None}
+
+
+def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    start = f"{prefix}."
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
