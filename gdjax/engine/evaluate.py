@@ -18,6 +18,7 @@ from gdjax.problem.objective import Objective, Setup
 
 Function = Callable[[Any, Array, Setup], Any]
 
+_FEW = 1024
 _CHUNK_NUMBERS = 1 << 16
 _CHUNK_OPERATIONS = 1 << 27
 
@@ -95,7 +96,8 @@ def evaluate(
     dtype, (count, size) = objective.dtype, points.shape
     sharing, shared, own = Sharing.split(Setup(setup.data, setup.low, setup.high, None))
     operations = effort * objective.operations
-    lanes = hardware.lanes(operations // 4 + size)
+    few = count <= _FEW and not hardware.many_cells  # a lone lane compiles in half the time
+    lanes = 1 if few else hardware.lanes(operations // 4 + size)
 
     def program(device: Any) -> _Map:
         key = function, objective, sharing, lanes, operations, device

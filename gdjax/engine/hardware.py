@@ -77,6 +77,7 @@ class Hardware:
     devices: tuple[Any, ...]
     batched: bool
     progress: Progress = field(default_factory=Progress)
+    many_cells: bool = False  # then even the minima are many
 
     @property
     def on_cpu(self) -> bool:

@@ -27,27 +27,34 @@ def restrict(matrix: Array, free: Array) -> Array:
     return jnp.where(free[:, None] & free, matrix, jnp.eye(len(free), dtype=matrix.dtype))
 
 
+def _eliminate(matrix: Array, rows: list[Array]) -> tuple[Array, Array]:
+    size = len(matrix)
+    upper = {(i, j): matrix[i, j] for i in range(size) for j in range(i, size)}
+    ratios = {}
+    for k in range(size):
+        reciprocal = 1 / upper[k, k]
+        for i in range(k + 1, size):
+            ratios[k, i] = upper[k, i] * reciprocal
+            rows[i] -= ratios[k, i] * rows[k]
+            for j in range(i, size):
+                upper[i, j] -= ratios[k, i] * upper[k, j]
+        rows[k] *= reciprocal
+    for k in reversed(range(size)):
+        for i in range(k + 1, size):
+            rows[k] -= ratios[k, i] * rows[i]
+    return jnp.stack(rows), jnp.stack([upper[k, k] for k in range(size)])
+
+
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
     """Solve a positive definite system; also give the pivots of its LDL' factorization.
 
     A matrix that is not positive definite has a pivot that is not positive, or NaN.
     """
-    size = len(matrix)
-    if size > _WRITTEN_OUT_FACTOR:
-        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-        return jax.scipy.linalg.cho_solve((factor, True), right), diagonal(factor) ** 2
-    upper = {(i, j): matrix[i, j] for i in range(size) for j in range(i, size)}
-    rows = [right[i] for i in range(size)]
-    ratios = {}
-    for k in range(size):
-        inverse = 1 / upper[k, k]
-        for i in range(k + 1, size):
-            ratios[k, i] = upper[k, i] * inverse
-            rows[i] -= ratios[k, i] * rows[k]
-            for j in range(i, size):
-                upper[i, j] -= ratios[k, i] * upper[k, j]
-        rows[k] *= inverse
-    for k in reversed(range(size)):
-        for i in range(k + 1, size):
-            rows[k] -= ratios[k, i] * rows[i]
-    return jnp.stack(rows), jnp.stack([upper[k, k] for k in range(size)])
+    if len(matrix) <= _WRITTEN_OUT_FACTOR:
+        return _eliminate(matrix, [right[i] for i in range(len(matrix))])
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), right), diagonal(factor) ** 2
+
+
+def inverse(matrix: Array) -> tuple[Array, Array]:
+    return solve(matrix, jnp.eye(len(matrix), dtype=matrix.dtype))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from gdjax.methods.linalg import diagonal, restrict, solve
+from gdjax.methods.linalg import diagonal, dot, restrict, solve
 from gdjax.methods.trust_region import Quadratic, TrustRegion
 from gdjax.problem.objective import Setup
 
@@ -38,8 +38,11 @@ class LevenbergMarquardt(TrustRegion):
     def first_region(self, start: Array) -> Damping:
         return Damping(*jnp.array([1e-3, 2], start.dtype), jnp.zeros_like(start))
 
-    def negligible(self, promised: Array, cost: Array, setup: Setup) -> Array:
-        return promised <= setup.tol * jnp.sqrt(setup.tol) * cost
+    def is_small(self, step: Array, model: Quadratic, size: Array, tol: Array) -> Array:
+        # With noise in the data, the step is then about a millionth of a standard error.
+        fine = tol * jnp.sqrt(tol)
+        negligible = -dot(step, model.gradient) <= fine * model.cost
+        return negligible | super().is_small(step, model, size, fine)
 
     def propose(
         self, model: Quadratic, free: Array, region: Damping, gain: Array, setup: Setup

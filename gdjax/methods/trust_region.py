@@ -46,9 +46,9 @@ class TrustRegion(Method):
         """The next step, the region after a step with this `gain` (NaN at the start), and
         whether the step is the model's own minimum rather than cut short."""
 
-    def negligible(self, promised: Array, cost: Array, setup: Setup) -> Any:
-        """Whether the promised decrease alone shows convergence."""
-        return False
+    def is_small(self, step: Array, model: Quadratic, size: Array, tol: Array) -> Array:
+        """Whether a step to the model's minimum shows convergence."""
+        return jnp.all(jnp.abs(step) <= tol * size)
 
     def init(self, start: Array, setup: Setup) -> Trust:
         matrix = jnp.zeros((start.size, start.size), start.dtype)
@@ -75,8 +75,7 @@ class TrustRegion(Method):
         promised = -dot(move, model.gradient + times(model.matrix, move) / 2)
 
         size = resolution(model.x, setup.unit, self.floor)
-        small = jnp.all(jnp.abs(step) <= setup.tol * size)
-        small |= self.negligible(-dot(step, model.gradient), model.cost, setup)
+        small = self.is_small(step, model, size, setup.tol)
         met = self.meets_tolerance(model.x - run.x, whole & small, setup)
         steps = run.steps + accept
         vanished = jnp.where(accept, 0, jnp.finfo(fall.dtype).eps * 64) * size

@@ -1,7 +1,7 @@
 """What methods descend: a flat cost with its derivatives, and the values it is run with."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,8 @@ class Objective:
     mode: Mode = "reverse"
     exact_curvature: bool = True
     patched: bool = False  # differences stand in for derivatives that are not finite
+
+    shares_sites: ClassVar[bool] = True  # whether the region's units tell which ends coincide
 
     @property
     def size(self) -> int:
@@ -80,6 +82,10 @@ class Objective:
         else:
             value, slope = cost(x), jnp.full_like(x, jnp.nan)
         return value, self.patch(slope, cost, x, setup)
+
+    def natural_unit(self, x: Array, curvature: Array, setup: Setup) -> Array:
+        """Each parameter's unit at `x`, where the Hessian's diagonal is `curvature`."""
+        return setup.unit
 
     def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
         """What a first-order method follows at `step`; a fit may use a batch of its rows."""

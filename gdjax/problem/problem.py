@@ -63,7 +63,7 @@ def _formula_layout(
     return Layout.by_name(shapes)
 
 
-def _flatten(layout: Layout, value: Any, key: str, lead: int) -> np.ndarray:
+def flatten_given(layout: Layout, value: Any, key: str, lead: int) -> np.ndarray:
     if layout.tree is None and isinstance(value, Mapping):
         names = [str(path[0]) for path in layout.paths]
         for name in value.keys() - set(names):
@@ -197,8 +197,8 @@ def build_problem(
         bounds, region = (_resized(box, layout) for box in (known.bounds, known.region))
 
     limits = read_limits(bounds, layout, "bounds")
-    start = None if x0 is None else _flatten(layout, x0, "x0", 0)
-    points = None if given is None else _flatten(layout, given, "starts", 1)
+    start = None if x0 is None else flatten_given(layout, x0, "x0", 0)
+    points = None if given is None else flatten_given(layout, given, "starts", 1)
     for key, rows in ("x0", None if start is None else start[None]), ("starts", points):
         if rows is not None:
             check_inside(rows, limits, layout, key)

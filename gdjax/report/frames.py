@@ -33,3 +33,11 @@ def of_result(result: Any, table: str) -> pd.DataFrame:
         starts = point_columns([f"start.{name}" for name in names], survey.runs.start, ())
         return pd.DataFrame({**starts, **point_columns(names, survey.runs.x, rest), **rest})
     raise Error(f"table must be 'minima' or 'runs', not {table!r}.", "table")
+
+
+def of_fits(fits: Any) -> pd.DataFrame:
+    rest = {field: getattr(fits, field) for field in ("rss", "rmse", "r2", "aic", "status")}
+    errors = point_columns([f"stderr.{name}" for name in fits.names], fits.estimates.stderr, ())
+    return pd.DataFrame(
+        {**point_columns(fits.names, fits.estimates.values, rest), **errors, **rest}
+    )

@@ -70,7 +70,7 @@ class Census:
     def _sites(
         self, x: np.ndarray, cell: np.ndarray, status: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        if len(x) < 2:
+        if len(x) < 2 or not self.terrain.objective.shares_sites:
             return np.arange(len(x)), np.arange(len(x))
         region = self.region
         floor = np.where(region.log, region.low, self.terrain.method.floor * region.unit)

@@ -28,6 +28,7 @@ class Look(NamedTuple):
     stationary: Array
     margin: Array  # costs closer than this are equal
     radius: Array  # points closer than this are the same
+    unit: Array
     gradient: Array
     free: Array
     curvature: Array  # the Hessian; for many parameters, just its softest direction
@@ -40,10 +41,10 @@ def generic_direction(size: int, dtype: np.dtype) -> Array:
     return scrambled + jnp.where(scrambled < 0, -0.5, 0.5).astype(dtype)
 
 
-def _scale(x: Array, setup: Setup) -> Array:
-    """The size of each parameter, and no less than rounding can resolve."""
-    rounding = jnp.finfo(x.dtype).eps / default_tol(x.dtype)
-    return jnp.maximum(resolution(x, setup.unit, _FLOOR), 4 * rounding * jnp.abs(x))
+def _blur(x: Array, unit: Array) -> Array:
+    """How far from a minimum a run may stop: a little more than the tolerance, or rounding."""
+    rounding = 40 * jnp.finfo(x.dtype).eps * jnp.abs(x)
+    return jnp.maximum(10 * default_tol(x.dtype) * resolution(x, unit, _FLOOR), rounding)
 
 
 def _held(
@@ -65,6 +66,7 @@ class _Newton(NamedTuple):
     cost: Array
     gradient: Array
     hessian: Array
+    unit: Array
     slack: Array  # the gradient that a blur of the point could cause
     held: Array
     pivots: Array
@@ -72,11 +74,13 @@ class _Newton(NamedTuple):
     target: Array
 
 
-def _newton(objective: Objective, x: Array, blur: Array, setup: Setup) -> _Newton:
+def _newton(objective: Objective, x: Array, setup: Setup) -> _Newton:
     cost, gradient, hessian = objective.hessian(x, setup)
     movable = setup.low < setup.high
     gradient = jnp.where(movable, gradient, 0)
     hessian = jnp.where(movable[:, None] & movable, hessian, 0)
+    unit = objective.natural_unit(x, diagonal(hessian), setup)
+    blur = _blur(x, unit)
     slack = times(jnp.abs(hessian), blur)
     held, snapped = _held(x, gradient, slack, blur, setup)
     reduced = restrict(hessian, ~held)
@@ -85,21 +89,17 @@ def _newton(objective: Objective, x: Array, blur: Array, setup: Setup) -> _Newto
     flatness = 1e3 * eps if objective.exact_curvature else eps**0.4
     definite = jnp.all(pivots > flatness * jnp.abs(diagonal(reduced)))
     target = jnp.where(definite, snapped + step, x)
-    return _Newton(cost, gradient, hessian, slack, held, pivots, definite, target)
+    return _Newton(cost, gradient, hessian, unit, slack, held, pivots, definite, target)
 
 
 def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
     tol, eps = default_tol(x.dtype), jnp.finfo(x.dtype).eps
-    size = _scale(x, setup)
-    blur = 10 * tol * size
-    jitter = jnp.maximum(1e-4 * tol * size, 8 * eps * jnp.abs(x)) * generic_direction(
-        x.size, x.dtype
-    )
     State = tuple[Array, _Newton, Array, Array]
 
     def unsure(state: State) -> Array:
         # A kink, or a valley whose curvature agreed by chance, needs the jitter on both sides.
         passes, first, steady, _ = state
+        size = _blur(x, first.unit)
         stiffest = jnp.max(diagonal(first.hessian) * size**2)
         soft = jnp.any(~first.held & (first.pivots * size**2 < 100 * tol * stiffest))
         return (passes == 0) | (steady & (passes < 2 + (soft | (not objective.program.smooth))))
@@ -107,18 +107,23 @@ def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
     # A loop, so that the Hessian is compiled once.
     def look_again(state: State) -> State:
         passes, first, _, _ = state
+        blur = _blur(x, first.unit)
+        jitter = jnp.maximum(1e-5 * blur, 8 * eps * jnp.abs(x)) * generic_direction(x.size, x.dtype)
         shift = jnp.where(first.held, 0, jnp.where(passes == 1, jitter, -jitter))
         point = jnp.where(passes == 0, x, jnp.clip(first.target + shift, setup.low, setup.high))
-        new = _newton(objective, point, blur, setup)
+        new = _newton(objective, point, setup)
         first = jax.tree.map(lambda a, b: jnp.where(passes == 0, a, b), new, first)
         steady = new.definite & jnp.all(jnp.abs(new.pivots - first.pivots) <= 0.01 * first.pivots)
         steady &= jnp.all(jnp.abs(new.target - first.target) <= blur)
         return passes + 1, first, steady, new.target
 
     zeros, no = jnp.zeros_like(x), jnp.bool_(False)
-    blank = _Newton(zeros[0], zeros, jnp.outer(zeros, zeros), zeros, zeros > 0, zeros, no, zeros)
+    blank = _Newton(
+        zeros[0], zeros, jnp.outer(zeros, zeros), zeros, zeros, zeros > 0, zeros, no, zeros
+    )
     _, first, steady, target = jax.lax.while_loop(unsure, look_again, (jnp.int32(0), blank, no, x))
 
+    blur = _blur(x, first.unit)
     polished = jnp.clip(target, setup.low, setup.high)
     cost = objective.value(polished, setup)
     noise = _noise(x, first.cost, first.gradient)
@@ -132,6 +137,7 @@ def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
         jnp.all(first.held | (jnp.abs(first.gradient) <= 100 * first.slack)),
         noise + dot(jnp.abs(diagonal(first.hessian)), blur**2),
         4 * jnp.abs(target - first.target) + blur,
+        first.unit,
         first.gradient,
         ~first.held,
         first.hessian,
@@ -191,6 +197,7 @@ def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Look:
         _noise(x, cost, jnp.where(held, gradient, 0))
         + jnp.abs(values[-1]) * x.size * (100 * tol) ** 2,
         reach * size,
+        setup.unit,
         gradient,
         ~held,
         (softest * scale)[None],

@@ -95,8 +95,9 @@ class _Trial:
         if look.regular.all():
             return
         doubtful = ~np.asarray(look.regular)
-        size = resolution(np.asarray(look.x, float), unit, 1e-2)
-        size = np.maximum(size, 1e-6 * np.abs(look.x))  # so that the nearest probe is not x itself
+        size = resolution(np.asarray(look.x, float), look.unit, 1e-2)
+        # The nearest probe must lie beyond rounding.
+        size = np.maximum(size, default_tol(x.dtype) * np.abs(look.x))
         if may_follow and doubtful.sum() > _CROWD:
             doubtful &= ~self._follow(rows, look, size, doubtful)
         self._examine(rows[doubtful], _take(look, doubtful), size[doubtful], travel[doubtful])

@@ -11,16 +11,18 @@ from gdjax.problem.problem import Problem
 from gdjax.search.survey import Survey
 
 
-def _some(names: list[str]) -> str:
+def listed(layout: Layout, flags: np.ndarray) -> str:
+    """The names of the flagged parameters."""
+    names = [layout.name(int(at)) for at in np.flatnonzero(flags)[:7]]
     return ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
 
 
 def about_problem(problem: Problem, settings: Mapping[str, Any]) -> list[str]:
     notes, region = list(problem.notes), problem.region
     if settings["drawn"] and region.log.any():
-        names = [problem.layout.name(int(at)) for at in np.flatnonzero(region.log)[:7]]
+        names = listed(problem.layout, region.log)
         notes.append(
-            f"Starts were drawn on a log scale for {_some(names)}; scale='linear' turns that off."
+            f"Starts were drawn on a log scale for {names}; scale='linear' turns that off."
         )
     if settings["drawn"] and region.guessed:
         notes.append(
@@ -84,15 +86,13 @@ def about_minima(
     if not len(survey.minima.cost):
         return notes
     if at_bound[0].any():
-        names = [layout.name(int(at)) for at in np.flatnonzero(at_bound[0])[:7]]
-        notes.append(
-            f"The best minimum is at a bound of {_some(names)}; the cost may fall beyond it."
-        )
+        names = listed(layout, at_bound[0])
+        notes.append(f"The best minimum is at a bound of {names}; the cost may fall beyond it.")
     if survey.minima.flat[0]:
         notes.append(
             "The best minimum is flat: other points have the same cost, and x is just one."
         )
-    if survey.effort.starts[0] == 1:
+    if survey.effort.starts[0] == 1 and settings["method"] != "direct":
         notes.append("One start shows one minimum. Give starts='auto' to look for lower ones.")
     elif settings["starts"] == "auto" and not survey.effort.settled[0]:
         notes.append(

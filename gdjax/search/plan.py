@@ -81,7 +81,7 @@ class Plan:
 
     def terrain(self, cells: int = 1, progress: Progress | None = None) -> Terrain:
         batched = self.starts is None or self.starts * cells > MOST_UNBATCHED
-        hardware = Hardware(self.devices, batched, progress or Progress())
+        hardware = Hardware(self.devices, batched, progress or Progress(), cells > 1)
         return Terrain(self.problem.objective, self.problem.setup, self.choice.method, hardware)
 
     def census(self, terrain: Terrain, cells: int = 1) -> Census:
@@ -93,7 +93,7 @@ class Plan:
 
     def search(self, terrain: Terrain, cells: range = range(1)) -> Survey:
         """Search some of the plan's cells."""
-        terrain = replace(terrain, setup=select(terrain.setup, slice(cells.start, cells.stop)))
+        terrain.setup = select(self.problem.setup, slice(cells.start, cells.stop))
         with np.errstate(all="ignore"):  # failed runs are reported by status
             return rounds.search(
                 self.census(terrain, len(cells)),

@@ -137,12 +137,20 @@ class Result:
         return self._description[0]
 
     @property
+    def run_notes(self) -> list[str]:
+        return notes.about_runs(self.survey, self.settings)
+
+    @property
+    def problem_notes(self) -> list[str]:
+        return self._description[1]
+
+    @property
     def notes(self) -> list[str]:
         """What to doubt, and what to try next."""
         return [
-            *notes.about_runs(self.survey, self.settings),
+            *self.run_notes,
             *notes.about_minima(self.survey, self.settings, self.layout, self._at_bound),
-            *self._description[1],
+            *self.problem_notes,
         ]
 
     @cached_property
@@ -182,7 +190,7 @@ class Result:
             "endings": self.endings,
             "notes": self.notes,
             "settings": self.settings,
-            "problem_notes": self._description[1],
+            "problem_notes": self.problem_notes,
             "layout": self.layout.to_plain(),
         }
 

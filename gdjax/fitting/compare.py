@@ -1,0 +1,178 @@
+"""`gdjax.compare`: several models or degrees, by cross-validated error and AIC."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from gdjax import storage
+from gdjax.errors import Error
+from gdjax.fitting import intervals
+from gdjax.fitting.curve import read_model
+from gdjax.fitting.fit import Fit, fit
+from gdjax.fitting.regression import flat_real
+from gdjax.problem.precision import DOUBLE, precision
+from gdjax.search.options import whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Comparison:
+    """`table` has a row a model, `fits` each model's fit to all the data, and `best` names the
+    simplest one whose cross-validated error is within one standard error of the lowest."""
+
+    def __init__(self, fits: dict[str, Fit], errors: np.ndarray, degrees: list[int] | None) -> None:
+        self.fits, self.errors, self.degrees = fits, errors, degrees  # errors: (model, fold)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        fits = self.fits.values()
+        with np.errstate(all="ignore"):
+            mean, spread = self.errors.mean(axis=1), self.errors.std(axis=1, ddof=1)
+        return pd.DataFrame(
+            {
+                "model": list(self.fits),
+                **({} if self.degrees is None else {"degree": self.degrees}),
+                "parameters": [len(found.names) for found in fits],
+                "rmse": [found.rmse for found in fits],
+                "train_error": [found.cost for found in fits],
+                "cv_error": mean,
+                "cv_stderr": spread / np.sqrt(self.errors.shape[1]),
+                "aic": [found.aic for found in fits],
+                "status": [found.status for found in fits],
+            }
+        )
+
+    @property
+    def best(self) -> str:
+        table = self.table.fillna({"cv_error": np.inf, "cv_stderr": 0})
+        lowest = table.loc[table["cv_error"].idxmin()]
+        good = table[table["cv_error"] <= lowest["cv_error"] + lowest["cv_stderr"]]
+        return str(good.sort_values(["parameters", "cv_error"])["model"].iloc[0])
+
+    @property
+    def success(self) -> bool:
+        return bool(self.fits[self.best].success)
+
+    def to_frame(self) -> "pd.DataFrame":
+        return self.table
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the training and the cross-validated error; returns the matplotlib figure."""
+        from gdjax.report import figures
+
+        return figures.main_figure(self, ax)
+
+    def save(self, folder: storage.Folder) -> Path:
+        """Write to a new folder, which `gdjax.load` reads back."""
+        return storage.save(folder, self.to_record(), self.to_arrays())
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "type": "compare",
+            "best": self.best,
+            "table": self.table.to_dict("records"),
+            "degrees": self.degrees,
+            "fits": {name: found.to_record() for name, found in self.fits.items()},
+        }
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"errors": self.errors}
+        for at, found in enumerate(self.fits.values()):
+            arrays.update(storage.prefixed(f"fit{at}", found.to_arrays()))
+        return arrays
+
+    @classmethod
+    def from_stored(
+        cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    ) -> "Comparison":
+        fits = {
+            name: Fit.from_stored(stored, storage.under(f"fit{at}", arrays))
+            for at, (name, stored) in enumerate(record["fits"].items())
+        }
+        return cls(fits, arrays["errors"], record["degrees"])
+
+    def __repr__(self) -> str:
+        from gdjax.report import summaries
+
+        return summaries.of_comparison(self).text()
+
+    def _repr_html_(self) -> str:
+        from gdjax.report import page, summaries
+
+        return page.fragment(summaries.of_comparison(self))
+
+
+def _held_out_errors(found: Fit, held_out: np.ndarray, threshold: float) -> np.ndarray:
+    """The mean loss on each fold's rows, of the fit to the other rows."""
+    fitting, user = found.fitting, found.fitting.user
+    fitted = fitting.predictions(intervals.refit(found, 1.0 - held_out), user)
+    y = flat_real(user.seen.y)
+    if not user.loss.likelihood:
+        fitted, y = (
+            (fitted - y) / (1 if user.seen.sigma is None else user.per_value(user.seen.sigma)),
+            0 * y,
+        )
+    with precision(DOUBLE):
+        losses = np.asarray(
+            user.loss.terms(jnp.asarray(fitted), jnp.asarray(y[None]), jnp.asarray(threshold))[0]
+        )
+    by_row = losses.reshape(*held_out.shape, -1).mean(axis=2)
+    return np.where(held_out, by_row, 0).sum(axis=1) / held_out.sum(axis=1)
+
+
+def _named_models(models: Any, degrees: list[int] | None) -> dict[str, Any]:
+    if degrees is not None:
+        if models not in (None, "polynomial") or not degrees:
+            raise Error("degrees is a list for the model 'polynomial'. Leave one out.", "degrees")
+        return {f"degree {d}": {"name": "polynomial", "degree": d} for d in degrees}
+    if isinstance(models, Mapping) and models:
+        return {str(name): model for name, model in models.items()}
+    if not isinstance(models, list | tuple) or not models:
+        raise Error("Give the models as a list, or as a dict by name.", "models")
+    titles = [read_model(model)[1] for model in models]
+    titles = [f"{t} ({at + 1})" if titles.count(t) > 1 else t for at, t in enumerate(titles)]
+    return dict(zip(titles, models, strict=True))
+
+
+def compare(
+    models: Any = None,
+    x: Any = None,
+    y: Any = None,
+    *,
+    degrees: Iterable[int] | None = None,
+    folds: int = 10,
+    **arguments: Any,
+) -> Comparison:
+    """Fit each of `models` (a list, or a dict by name), or polynomials of these `degrees`.
+
+    Each is scored on the same shuffled `folds`. The other arguments are those of `fit`.
+
+    >>> t = np.linspace(-3, 3, 40)
+    >>> noise = np.random.default_rng(0).normal(0, 0.1, 40)
+    >>> compare("polynomial", t, t**2 + noise, degrees=range(1, 6)).best
+    'degree 2'
+    """
+    if degrees is not None and not isinstance(degrees, Iterable):
+        raise Error(f"degrees must be a list, such as range(1, 9), not {degrees!r}.", "degrees")
+    listed = None if degrees is None else [whole_number(d, "degrees", 0, 100) for d in degrees]
+    folds = whole_number(folds, "folds", 2, 10**6)
+    fits = {
+        name: fit(model, x, y, **arguments) for name, model in _named_models(models, listed).items()
+    }
+    if len(rows := {len(found.setting.seen.y) for found in fits.values()}) > 1:
+        raise Error(
+            "The models use columns with different empty cells. Drop those rows first.", "data"
+        )
+    count = rows.pop()
+    fold = np.random.default_rng(arguments.get("seed") or 0).permutation(count) % min(folds, count)
+    held_out = fold == np.arange(min(folds, count))[:, None]
+    threshold = min(found.setting.threshold for found in fits.values())  # one yardstick for all
+    with np.errstate(all="ignore"):
+        errors = np.array([_held_out_errors(found, held_out, threshold) for found in fits.values()])
+    return Comparison(fits, errors, listed)

@@ -1,0 +1,183 @@
+"""A model joined to its variables: which names are parameters, and how it is called."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from gdjax.errors import Error, suggest
+from gdjax.fitting import models
+from gdjax.fitting.models import Weighted
+from gdjax.fitting.observations import Observations, read_x
+from gdjax.problem.formula import Formula, parse
+
+Model = tuple[Formula, ...] | Callable[..., Any]
+
+
+def read_model(model: Any) -> tuple[Model, str, Any]:
+    """The model, its title, and plain data that makes it again (None for the user's own code)."""
+    spec = model
+    if model is models.polynomial:
+        model = spec = "polynomial"
+    if isinstance(model, list | tuple) and model and all(isinstance(part, str) for part in model):
+        return tuple(parse(part, "model") for part in model), "; ".join(model), list(model)
+    if isinstance(model, str | Mapping):
+        settings = {"name": model} if isinstance(model, str) else dict(model)
+        name = str(settings.pop("name", ""))
+        if (model := models.configured(name, settings)) is None:
+            if name.isidentifier() or not isinstance(spec, str):
+                raise Error(f"There is no model {name!r}. {suggest(name, models.MODELS)}", "model")
+            return (parse(name, "model"),), name, name
+    if isinstance(model, Weighted):
+        if model.degree is None:
+            return model, model.name, model.name
+        return (
+            model,
+            f"polynomial of degree {model.degree}",
+            {"name": "polynomial", "degree": model.degree},
+        )
+    if not callable(model):
+        raise Error(f"model must be a formula, a function or a name, not {model!r:.60}.", "model")
+    built_in = next((name for name, known in models.BUILT_IN.items() if known is model), None)
+    name = spec if isinstance(spec, str) else getattr(model, "__name__", type(model).__name__)
+    return model, name, built_in
+
+
+def formula_names(model: Model) -> list[str] | None:
+    if not isinstance(model, tuple):
+        return None
+    return list(dict.fromkeys(name for formula in model for name in formula.names))
+
+
+def _signature(function: Callable[..., Any], guess: Any) -> tuple[list[str], int]:
+    """A function's parameters, and how many of them go by position."""
+    found = list(inspect.signature(function).parameters.values())[1:]
+    names, positional = [], 0
+    for parameter in found:
+        required = parameter.default is parameter.empty
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            if guess is None or isinstance(guess, Mapping):
+                message = f"The model takes *{parameter.name}. Give guess as a list, to count them."
+                raise Error(message, "guess")
+            names += [f"{parameter.name}{at}" for at in range(len(guess) - len(names))]
+            positional = len(names)
+        elif parameter.kind == parameter.VAR_KEYWORD:
+            names += (
+                [name for name in guess if name not in names] if isinstance(guess, Mapping) else []
+            )
+        elif required or (
+            parameter.kind != parameter.KEYWORD_ONLY and type(parameter.default) in (int, float)
+        ):
+            names.append(parameter.name)
+            positional += parameter.kind == parameter.POSITIONAL_ONLY
+    return names, positional
+
+
+@dataclass(frozen=True)
+class Curve:
+    model: Model
+    parameters: tuple[str, ...]
+    variables: tuple[str, ...]  # as the model knows them
+    columns: tuple[str, ...]  # the same, as the data names them
+    form: str  # see Observations
+    wide: bool = False  # y has several columns
+    positional: int = 0
+
+    @classmethod
+    def of(cls, model: Model, seen: Observations, guess: Any) -> "Curve":
+        columns, wide = tuple(seen.x), seen.y.ndim == 2
+        if isinstance(model, Weighted):
+            shape = seen.x[columns[0]].shape if len(columns) == 1 else (len(seen.y), len(columns))
+            names = model.parameters(None if seen.form == "array" else columns, shape)
+            return cls(model, tuple(names), columns, columns, seen.form, wide)
+        if (found := formula_names(model)) is None:
+            names, positional = _signature(model, guess)  # type: ignore[arg-type]
+            return cls(model, tuple(names), columns, columns, seen.form, wide, positional)
+        variables = columns = tuple(name for name in columns if name in found)
+        if not variables and len(seen.x) == 1 and seen.form != "dict" and "x" in found:
+            variables, columns = ("x",), tuple(seen.x)
+        if not variables:
+            raise Error(
+                f"The formula uses none of the variables ({', '.join(seen.x)}). Write it in terms "
+                f"of those, or name your own: x={{'{found[-1] if found else 't'}': values}}.",
+                "model",
+            )
+        names = [name for name in found if name not in variables]
+        return cls(model, tuple(names), variables, columns, seen.form, wide)
+
+    @property
+    def logit(self) -> bool:
+        return isinstance(self.model, Weighted) and self.model.logit
+
+    def inputs(self, x: Any, like: Sequence[np.ndarray]) -> tuple[list[np.ndarray], bool]:
+        """New values of the variables, shaped `like` the fitted ones; and whether x was one row."""
+        given, form = read_x(x)
+        if form == "array" and len(self.columns) > 1:
+            if given["x"].shape[-1:] != (len(self.columns),):
+                raise Error(f"x needs a column for each of {', '.join(self.columns)}.", "x")
+            arrays = list(np.moveaxis(given["x"], -1, 0))
+        elif form == "array":
+            arrays = [given["x"]]
+        else:
+            folded = {name.casefold(): column for name, column in given.items()}
+            arrays = []
+            for variable, name in zip(self.variables, self.columns, strict=True):
+                column = given.get(name, given.get(variable, folded.get(name.casefold())))
+                if column is None:
+                    raise Error(f"x has no {name!r}. Give {', '.join(self.columns)}.", "x")
+                arrays.append(column)
+        if len(arrays) > 1 and len({fitted.shape for fitted in like}) == 1:
+            arrays = list(np.broadcast_arrays(*arrays))
+        if like[0].shape[1:] == (1,) and arrays[0].ndim == 1:
+            return [array[:, None] for array in arrays], False
+        lone = arrays[0].ndim < like[0].ndim
+        return [array[None] if lone else array for array in arrays], lone
+
+    def matrix(self, x: Sequence[Any]) -> Any:
+        xp = np if isinstance(x[0], np.ndarray) else jnp
+        return x[0] if len(x) == 1 else xp.stack(list(x), axis=1)
+
+    def __call__(self, x: Sequence[Any], values: Mapping[str, Any]) -> Any:
+        """The model's output; for logistic regression, its log-odds."""
+        model = self.model
+        if isinstance(model, Weighted):
+            return model.total(self.matrix(x), [values[name] for name in self.parameters])
+        if isinstance(model, tuple):
+            named = {**values, **dict(zip(self.variables, map(self._for_formula, x), strict=True))}
+            if len(model) == 1:
+                return model[0](named)
+            return jnp.stack([part(named) + jnp.zeros(len(x[0])) for part in model], axis=1)
+        given = dict(zip(self.variables, x, strict=True)) if self.form == "dict" else self.matrix(x)
+        first, rest = self.parameters[: self.positional], self.parameters[self.positional :]
+        output = model(given, *(values[n] for n in first), **{n: values[n] for n in rest})
+        return (
+            jnp.stack(jnp.broadcast_arrays(*output), axis=-1)
+            if isinstance(output, tuple | list)
+            else output
+        )
+
+    def _for_formula(self, column: Any) -> Any:
+        if column.ndim == 2 and not self.wide:
+            return column[:, 0] if column.shape[1] == 1 else column.T  # so x[0] is a column
+        # Against several columns of y, an array parameter then has an entry for each.
+        joint = column.ndim == 1 and self.wide and len(self.model) == 1  # type: ignore[arg-type]
+        return column[:, None] if joint else column
+
+
+def conformed(output: Any, shape: tuple[int, ...]) -> Any:
+    """The model's output in the `shape` of y. Only a curve that all columns share is broadcast."""
+    found = jnp.shape(output)
+    if found == shape:
+        return output
+    if found in ((), (1,)) or (len(shape) == 2 and found == (shape[0], 1)):
+        return jnp.broadcast_to(output, shape)
+    if found == (*shape, 1):
+        return output[..., 0]
+    if len(shape) == 2 and found == shape[:1]:
+        return jnp.broadcast_to(output[:, None], shape)
+    raise Error(
+        f"The model returns shape {found}, but y has shape {shape}, with rows first.", "model"
+    )

@@ -1,0 +1,220 @@
+"""`gdjax.fit`, and the `Fit` that it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdjax import storage
+from gdjax.errors import Error
+from gdjax.fitting import fit_notes, fit_samples, intervals, solving
+from gdjax.fitting.estimates import Estimates
+from gdjax.fitting.fitting import Fitting
+from gdjax.fitting.outcome import Outcome, Setting
+from gdjax.report.progress import Progress
+from gdjax.search.options import Options, whole_number
+from gdjax.search.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Fit(Outcome):
+    """The best fit of a model, with its uncertainty. Print it for a summary."""
+
+    _rows = 0
+
+    def __init__(
+        self,
+        setting: Setting,
+        estimates: Estimates,
+        fitting: Callable[[], Fitting],
+        search: Callable[[], Result],
+    ) -> None:
+        super().__init__(setting, estimates, fitting)
+        self._search = search
+
+    @classmethod
+    def of(cls, fitting: Fitting) -> "Fit":
+        solved = solving.solve(fitting)
+        return cls(
+            Setting.of(fitting, solved.threshold), solved.estimates, lambda: fitting, solved.search
+        )
+
+    @cached_property
+    def search(self) -> Result:
+        """The search behind the fit: its cost is the mean loss, and its `x` holds the parameters."""
+        return self._search()
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What to doubt, and what to try next."""
+        with np.errstate(all="ignore"):
+            return fit_notes.about_fit(self)
+
+    @cached_property
+    def samples(self) -> dict[str, np.ndarray]:
+        """The model's values and profiles that figures draw."""
+        return fit_samples.sample(self)
+
+    @property
+    def at_bound(self) -> list[str]:
+        """The parameters that ended at a bound, and so have no ordinary error."""
+        return [self.setting.layout.name(int(at)) for at in np.flatnonzero(self.estimates.at_bound)]
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """The data less the fit."""
+        seen, stored = self.setting.seen, vars(self).get("samples")
+        return seen.y - (stored["fitted"] if stored else self.predict(seen.x))
+
+    def band(
+        self, x: Any, level: float = 0.95, kind: str = "confidence", sigma: Any = None
+    ) -> tuple[Any, Any]:
+        """The low and high edges, at `x`, of the band that holds the true curve ("confidence")
+        or a new point ("prediction"). A new point's `sigma` defaults to the data's median one."""
+        if kind not in ("confidence", "prediction"):
+            raise Error(f"kind must be 'confidence' or 'prediction', not {kind!r}.", "kind")
+        if kind == "confidence":
+            return intervals.band(self, x, level, None)
+        if self.setting.loss == "binary_cross_entropy":
+            raise Error("A new label is 0 or 1, so it has no prediction band.", "kind")
+        own = self.setting.seen.sigma
+        return intervals.band(
+            self, x, level, sigma if sigma is not None else 1.0 if own is None else np.median(own)
+        )
+
+    def interval(
+        self, level: float = 0.95, method: str = "normal", samples: int = 2000, seed: int = 0
+    ) -> dict[str, tuple[Any, Any]]:
+        """A (low, high) for each fitted parameter.
+
+        "normal" uses the standard errors and Student's t; "profile" follows the likelihood, and so
+        can be lopsided; "bootstrap" takes percentiles over `samples` resamplings of the rows.
+        """
+        if method == "normal":
+            return super().interval(level)
+        if method == "profile":
+            sides = intervals.profile_interval(self, level)
+        elif method == "bootstrap":
+            self.critical_value(level)  # refuses a wrong level before the work
+            points = intervals.bootstrap(self, whole_number(samples, "samples", 10, 10**7), seed)
+            sides = np.nanquantile(points, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        else:
+            raise Error(
+                f"method must be 'normal', 'profile' or 'bootstrap', not {method!r}.", "method"
+            )
+        return self._pairs(*sides)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row a fitted parameter."""
+        import pandas as pd
+
+        found = self.estimates
+        columns = {
+            "value": found.values[0],
+            "stderr": found.stderr[0],
+            "at_bound": found.at_bound[0],
+        }
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
+
+    def to_record(self) -> dict[str, Any]:
+        """The contents of `result.json`."""
+        keys = "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound standardized notes"
+        return {
+            "type": "fit",
+            **{key: getattr(self, key) for key in keys.split()},
+            "covariance": self.covariance if self.covariance.size <= 10_000 else None,
+            "search": self.search.to_record(),
+            **super().to_record(),
+        }
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            **super().to_arrays(),
+            **storage.prefixed("search", self.search.to_arrays()),
+            **storage.prefixed("samples", self.samples),
+        }
+
+    @classmethod
+    def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Fit":
+        search = Result.from_stored(record["search"], storage.under("search", arrays))
+        loaded = cls(*cls.read_stored(record, arrays), lambda: search)
+        loaded.notes, loaded.samples = record["notes"], storage.under("samples", arrays)
+        return loaded
+
+    def __repr__(self) -> str:
+        from gdjax.report import summaries
+
+        return summaries.of_fit(self).text()
+
+    def _repr_html_(self) -> str:
+        from gdjax.report import page, summaries
+
+        return page.fragment(summaries.of_fit(self))
+
+
+def fit(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    data: Any = None,
+    guess: Any = None,
+    bounds: Any = None,
+    fixed: Any = None,
+    sigma: Any = None,
+    loss: str = "squared",
+    standardize: bool = False,
+    batch_size: int | None = None,
+    region: Any = None,
+    scale: Any = None,
+    **options: Any,
+) -> Fit:
+    """Fit `model` to the data. It needs no starting values, whatever the units.
+
+    Args:
+        model: A formula (or a list, one for each column of y), a registered model's name, or a
+            function `model(x, *parameters)` written with `jax.numpy`.
+        x: An array with rows first, a dict of arrays, or with `data` the names of columns. Left
+            out, the table's columns supply a formula's variables.
+        y: The values to fit, or with `data` the name of a column. Several columns, or the two
+            parts of complex values, make one joint fit.
+        data: A DataFrame, or the path or URL of a table.
+        guess: Starting values by name. With all of them there is one descent, unless `starts`
+            asks for more; whatever has no guess is searched for.
+        bounds: `(low, high)` by name, or one pair for all.
+        fixed: Values by name for parameters that are not fitted.
+        sigma: Each point's absolute standard deviation. Without it, the residuals set the errors.
+        loss: "squared", "huber", "cauchy", "poisson" or "binary_cross_entropy".
+        standardize: Descend on standardized features; the parameters still come in your units.
+        batch_size: Rows in each step of a first-order method. The default is all.
+        region, scale: Where and how starts are drawn, as in `minimize`.
+        options: The run options of `minimize`: `starts`, `method`, `learning_rate`, `max_steps`,
+            `tol`, `step_tol`, `seed`, `record`, `dtype`, `device` and `progress`.
+
+    >>> t = np.linspace(0, 5, 20)
+    >>> found = fit("a*exp(-k*x) + c", t, 3e-9 * np.exp(-0.7 * t) + 1e-9)
+    >>> {name: f"{value:.6g}" for name, value in found.params.items()}
+    {'a': '3e-09', 'k': '0.7', 'c': '1e-09'}
+    """
+    fitting = Fitting.of(
+        Options.checked(**options),
+        model,
+        x,
+        y,
+        data=data,
+        guess=guess,
+        bounds=bounds,
+        fixed=fixed,
+        sigma=sigma,
+        loss=loss,
+        standardize=standardize,
+        batch_size=batch_size,
+        region=region,
+        scale=scale,
+    )
+    with Progress(fitting.options.progress) as bar:
+        return Fit.of(replace(fitting, progress=bar))

@@ -1,0 +1,213 @@
+"""How one fit is carried out: directly, or as a search on the same engine as `minimize`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdjax.engine.hardware import Hardware, find_devices
+from gdjax.errors import Error
+from gdjax.fitting import starts
+from gdjax.fitting.basis import Basis, is_linear
+from gdjax.fitting.curve import formula_names, read_model
+from gdjax.fitting.observations import read_observations
+from gdjax.fitting.regression import Regression
+from gdjax.fitting.residuals import Batch, Rows
+from gdjax.methods.choice import LARGEST_DENSE, METHODS, read_method
+from gdjax.problem.objective import Setup
+from gdjax.problem.precision import SINGLE
+from gdjax.problem.problem import Problem, check_inside, flatten_given, is_count
+from gdjax.problem.region import Region, read_region
+from gdjax.report.progress import Progress
+from gdjax.search.options import Options, whole_number
+from gdjax.search.plan import Plan
+
+
+@dataclass(frozen=True)
+class Fitting:
+    user: Regression
+    options: Options
+    standardize: bool = False
+    batch_size: int | None = None
+    region: Any = None
+    scale: Any = None
+    progress: Progress | None = None
+
+    @classmethod
+    def of(
+        cls,
+        options: Options,
+        model: Any,
+        x: Any = None,
+        y: Any = None,
+        *,
+        data: Any = None,
+        guess: Any = None,
+        bounds: Any = None,
+        fixed: Any = None,
+        sigma: Any = None,
+        loss: str = "squared",
+        standardize: bool = False,
+        batch_size: int | None = None,
+        region: Any = None,
+        scale: Any = None,
+    ) -> "Fitting":
+        known = read_model(model)
+        seen = read_observations(x, y, sigma, data, formula_names(known[0]))
+        user = Regression.of(known, seen, guess, bounds, fixed, loss, options.dtype)
+        user.loss.check(seen.y, seen.sigma)
+        if batch_size is not None:
+            batch_size = min(whole_number(batch_size, "batch_size", 1, 2**31 - 1), len(seen.y))
+        if standardize not in (True, False):
+            raise Error(f"standardize must be True or False, not {standardize!r}.", "standardize")
+        fitting = cls(user, options, bool(standardize), batch_size, region, scale)
+        if batch_size is not None and not fitting.first_order:
+            raise Error("batch_size needs a first-order method, such as 'adam'.", "batch_size")
+        return fitting
+
+    @cached_property
+    def method_name(self) -> str | None:
+        return read_method(self.options.method)[0]
+
+    @property
+    def first_order(self) -> bool:
+        return self.method_name != "auto" and self.method_name not in METHODS
+
+    @cached_property
+    def basis(self) -> Basis | None:
+        """The basis to work in: the one asked for, or a better one where no one would notice."""
+        options, user = self.options, self.user
+        if self.standardize and not is_linear(user):
+            message = "standardize needs a model that is linear in its parameters, or 'logistic'."
+            raise Error(message, "standardize")
+        plain = self.method_name == "auto" and not user.parameters.bounded and self.region is None
+        plain = plain and isinstance(options.starts, str | None) and options.learning_rate is None
+        return (
+            Basis.of(user, self.standardize)
+            if self.standardize or (plain and is_linear(user))
+            else None
+        )
+
+    @property
+    def direct(self) -> bool:
+        plain = self.method_name == "auto" and isinstance(self.options.starts, str | None)
+        plain = plain and not self.user.parameters.bounded and not self.options.record
+        return self.basis is not None and plain and self.user.loss.name == "squared"
+
+    @cached_property
+    def working(self) -> Regression:
+        return self.user if self.basis is None else self.basis.restated(self.user)
+
+    def hardware(self, batched: bool, many_cells: bool = False) -> Hardware:
+        return Hardware(
+            find_devices(self.options.device), batched, self.progress or Progress(), many_cells
+        )
+
+    def first_points(self, setup: Setup, guess: np.ndarray) -> np.ndarray:
+        """(cell, candidate, parameter): starts for each row of `guess`, where none are asked for."""
+        working, many = self.working, len(guess) > 1
+        limits, searching = working.parameters, self.options.starts == "auto"
+        if not np.isnan(guess).any() and not searching:
+            return guess[:, None]
+        if is_linear(working) and (working.loss.logit or not working.loss.likelihood):
+            return np.where(np.isnan(guess), np.clip(0, limits.low, limits.high), guess)[:, None]
+        if limits.layout.size > LARGEST_DENSE:
+            raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")
+        search = starts.explorer(
+            working, setup, guess, self.hardware(True, many), self.region, self.options.seed
+        )
+        if self.first_order:  # the descent is left to the method that was asked for
+            cells = np.arange(len(guess))
+            return search.promising(search.fresh(cells, max(16, 4096 // len(cells))), cells, 2)[
+                :, :1
+            ]
+        found = starts.candidates(search, working, setup)
+        return found if np.isnan(guess).any() else np.concatenate([found, guess[:, None]], axis=1)
+
+    def _asked_starts(self, setup: Setup) -> np.ndarray:
+        working, asked = self.working, self.options.starts
+        limits, guess = working.parameters, working.parameters.guess
+        if not is_count(asked):
+            points = flatten_given(limits.layout, asked, "starts", 1)
+            user = self.user.parameters
+            check_inside(points, (user.low, user.high), user.layout, "starts")
+            return points if self.basis is None else self.basis.from_user(points)
+        anchor = np.where(np.isnan(guess), np.clip(0, limits.low, limits.high), guess)
+        spread = np.stack(
+            [anchor - (reach := 2 * starts.units(working, anchor[None])[0]), anchor + reach]
+        )
+        region = read_region(
+            self.region, self.scale, limits.layout, (limits.low, limits.high), spread, True
+        )
+        if not region.guessed or is_linear(working):
+            points = region.draw(self.options.seed, 0, asked)
+        else:
+            search = starts.explorer(
+                working, setup, guess[None], self.hardware(True), self.region, self.options.seed
+            )
+            points = search.promising(
+                search.fresh(np.arange(1), max(4096, 4 * asked)), np.arange(1), asked
+            )[0]
+        if not np.isnan(guess).any():
+            points[0] = guess
+        return points.astype(float)
+
+    def _batched(self, setup: Setup) -> tuple[Any, Setup]:
+        working, rows = self.working, len(self.working.seen.y)
+        objective = working.traced[0]
+        if self.batch_size is None or self.batch_size == rows:
+            return objective, setup
+        alone = self.basis is not None or working.rows_stand_alone
+        small = working.on_rows(np.arange(self.batch_size)).traced[0] if alone else None
+        order = np.random.default_rng(self.options.seed).permutation(rows).astype(np.int32)
+        batch = Batch(self.batch_size, rows, small, working.variable_inputs)
+        data = Rows(*setup.data)._replace(order=jax.device_put(order))
+        return replace(objective, batch=batch), setup._replace(data=data)
+
+    def plan_from(
+        self, regression: Regression, objective: Any, setup: Setup, points: np.ndarray
+    ) -> Plan:
+        first = points[0]
+        unit = starts.units(regression, first[None])[0]
+        region = Region(first - unit, first + unit, np.zeros(len(unit), bool), unit, True)
+        notes: tuple[str, ...] = ()
+        if objective.dtype == SINGLE and self.options.dtype is None:
+            notes = ("The model works only in float32, so the fit ran in float32.",)
+        problem = Problem(objective, setup, region, None, points, regression.title, notes)
+        return Plan.of(problem, self.options, fitting=True)
+
+    @cached_property
+    def plan(self) -> Plan:
+        working = self.working
+        setup = working.traced[1]
+        with np.errstate(all="ignore"):
+            if isinstance(self.options.starts, str | None):
+                points = self.first_points(setup, working.parameters.guess[None])[0].astype(float)
+            else:
+                points = self._asked_starts(setup)
+            if working.loss.threshold and working.seen.sigma is None:
+                setup, moved = starts.with_robust_scale(
+                    working, setup, points[None, :64], self.hardware(False)
+                )
+                if not self.first_order and not self.options.record:
+                    points = np.concatenate([moved[0], points[64:]])
+        return self.plan_from(working, *self._batched(setup), points)
+
+    def to_user(self, points: np.ndarray) -> np.ndarray:
+        return points if self.basis is None else points @ self.basis.to_user.T
+
+    def predictions(self, points: np.ndarray, regression: Regression) -> np.ndarray:
+        """Flat outputs of the model, before any link, for rows of working parameters."""
+        if self.basis is None:
+            return regression.predictions(points)
+        features, offset = self.basis.features(regression)
+        return points @ features.T + offset
+
+    def predict(self, points: np.ndarray, x: Any) -> np.ndarray:
+        regression, shape = self.user.at(x)
+        return regression.shaped(self.link(self.predictions(points, regression)), shape)
+
+    def link(self, output: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -output)) if self.user.curve.logit else output

@@ -1,0 +1,216 @@
+"""A fit as an objective: the mean loss of the model's predictions, and its Jacobian."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gdjax.fitting.losses import SQUARED, Loss, Terms
+from gdjax.methods.linalg import diagonal, restrict, solve, times
+from gdjax.problem import derivatives
+from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.program import Data
+
+_MOST_SEPARATE_COLUMNS = 12
+_GOLDEN = 0x9E3779B9
+
+
+class Rows(NamedTuple):
+    """A fit's `Setup.data`. The first three are flat over the values of y, or one number."""
+
+    y: Any
+    precision: Any  # 1 / sigma
+    weight: Any  # how often each value counts, in a bootstrap sample or a fold
+    threshold: Any  # of a robust loss
+    inputs: Data  # the program's: fixed parameters, variables and captures
+    order: Any = None  # of the rows, for minibatches
+
+
+def gram(columns: list[Array] | Array, weight: Any, slope: Array) -> tuple[Array, Array]:
+    """J'WJ and J's, for the columns of J."""
+    stacked = jnp.stack(columns) if isinstance(columns, list) else columns
+    import os
+
+    how = os.environ.get("GRAM", "dot")
+    if how == "dot" or not isinstance(columns, list):
+        return (stacked * weight) @ stacked.T, stacked @ slope
+    size = len(columns)
+    pairs = [(i, j) for i in range(size) for j in range(i, size)]
+    terms = [columns[i] * weight * columns[j] for i, j in pairs] + [c * slope for c in columns]
+    if how == "sum":
+        sums = [jnp.sum(t) for t in terms]
+    elif how == "stack":
+        return jnp.sum((stacked * weight)[:, None] * stacked, axis=-1), jnp.sum(
+            stacked * slope, axis=-1
+        )
+    else:
+        zeros = [jnp.zeros((), slope.dtype)] * len(terms)
+        sums = jax.lax.reduce(terms, zeros, lambda a, b: [p + q for p, q in zip(a, b)], (0,))
+    at = {pair: k for k, pair in enumerate(pairs)}
+    matrix = jnp.stack([sums[at[min(i, j), max(i, j)]] for i in range(size) for j in range(size)])
+    return matrix.reshape(size, size), jnp.stack(sums[len(pairs) :])
+
+
+@dataclass(frozen=True)
+class Residuals(Objective):
+    loss: Loss = SQUARED
+    forward: bool = True  # the model has forward derivatives; if not, differences stand in
+    projected: tuple[int, ...] = ()  # linear parameters, solved for exactly at each trial point
+    bounded: bool = False  # some of those have bounds
+    batch: "Batch | None" = None
+
+    shares_sites: ClassVar[bool] = False
+
+    @property
+    def count(self) -> int:
+        return int(self.program.outputs[0].size)
+
+    @property
+    def operations(self) -> int:
+        return self.program.operations + self.count * (4 + self.size)
+
+    def with_supported_modes(self, setup: Setup) -> "Residuals":
+        x = np.zeros(self.size, self.dtype)
+        forward = derivatives.supports(self.program, self.columns, x, setup)
+        if forward and not self.program.smooth and self.size <= _MOST_SEPARATE_COLUMNS:
+            # In reverse mode, a NaN in the branch that `where` discards still spreads.
+            return replace(self, mode="forward")
+        return replace(super().with_supported_modes(setup), forward=forward)
+
+    def predict(self, x: Array, setup: Setup) -> Array:
+        return self.program(*self.layout.split(x), *Rows(*setup.data).inputs)[0]
+
+    def terms(self, fitted: Array, rows: Rows) -> Terms:
+        """Each value's share of the cost, with its slope and curvature in the prediction."""
+        if self.loss.likelihood:
+            cost, slope, weight = self.loss.terms(fitted, rows.y, rows.threshold)
+        else:
+            misfit = (fitted - rows.y) * rows.precision
+            cost, slope, weight = self.loss.terms(
+                misfit, jnp.zeros((), misfit.dtype), rows.threshold
+            )
+            slope, weight = slope * rows.precision, weight * rows.precision**2
+        share = rows.weight / fitted.size
+        return cost * share, slope * share, weight * share
+
+    def value(self, x: Array, setup: Setup) -> Array:
+        return jnp.sum(self.terms(self.predict(x, setup), Rows(*setup.data))[0])
+
+    def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Any:
+        """The predictions' derivative in each parameter, or in `which`."""
+        which = tuple(range(self.size)) if which is None else which
+        if not self.forward:
+            exact: Any = jnp.full((self.size, self.count), jnp.nan, x.dtype)
+        elif self.size <= _MOST_SEPARATE_COLUMNS and not any(self.layout.shapes):
+            # One at a time, each derivative skips the terms that do not depend on its parameter.
+            leaves, inputs = self.layout.split(x), Rows(*setup.data).inputs
+
+            def column(at: int) -> Array:
+                def along(value: Array) -> Array:
+                    return self.program(*leaves[:at], value, *leaves[at + 1 :], *inputs)[0]
+
+                return jax.jvp(along, (leaves[at],), (jnp.ones_like(leaves[at]),))[1]
+
+            if not self.patched:
+                return [column(at) for at in which]
+            exact = jnp.stack([column(at) for at in range(self.size)])
+        else:
+            exact = derivatives.along_axes(
+                lambda axis: jax.jvp(lambda point: self.predict(point, setup), (x,), (axis,))[1],
+                x,
+                self.program.operations,
+            )
+        if self.patched or not self.forward:
+            exact = self.with_patches().patch(
+                exact, lambda point: self.predict(point, setup), x, setup
+            )
+        return exact if len(which) == self.size else exact[np.array(which)]
+
+    def gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
+        if not self.patched and self.mode != "differences":
+            return super().gradient(x, setup)
+        cost, slope, _ = self.terms(self.predict(x, setup), Rows(*setup.data))
+        return jnp.sum(cost), self.columns(x, setup) @ slope
+
+    def gauss_newton(self, x: Array, setup: Setup) -> tuple[Array, Array, Array, Array]:
+        """The point (with its linear parameters solved for), the cost, the gradient and J'WJ."""
+        if self.projected:
+            x = self._project(x, setup)
+        cost, slope, weight = self.terms(self.predict(x, setup), Rows(*setup.data))
+        matrix, gradient = gram(self.columns(x, setup), weight, slope)
+        return x, jnp.sum(cost), gradient, matrix
+
+    def _project(self, x: Array, setup: Setup) -> Array:
+        """Variable projection: the best linear parameters for the others' values."""
+        linear = np.array(self.projected)
+
+        def with_linear(values: Array) -> Array:
+            place = dict(zip(self.projected, range(len(linear)), strict=True))
+            if self.size > _MOST_SEPARATE_COLUMNS:
+                return x.at[linear].set(values)
+            return jnp.stack(
+                [values[place[at]] if at in place else x[at] for at in range(self.size)]
+            )
+
+        base = with_linear(jnp.zeros(len(linear), x.dtype))
+        _, slope, weight = self.terms(self.predict(base, setup), Rows(*setup.data))
+        matrix, gradient = gram(self.columns(base, setup, self.projected), weight, slope)
+        own = diagonal(matrix)
+        matrix += jnp.eye(len(linear), dtype=x.dtype) * (own * 64 * jnp.finfo(x.dtype).eps)
+        values, _ = solve(restrict(matrix, own > 0), -gradient)
+        if self.bounded:
+            low, high = setup.low[linear], setup.high[linear]
+            free = (own > 0) & (values >= low) & (values <= high)
+            held = jnp.where(free, 0, jnp.clip(values, low, high))
+            rest, _ = solve(restrict(matrix, free), -gradient - times(matrix, held))
+            values = jnp.clip(jnp.where(free, rest, held), low, high)
+        return with_linear(
+            jnp.where(jnp.isfinite(values), values, jnp.clip(0, setup.low, setup.high)[linear])
+        )
+
+    def natural_unit(self, x: Array, curvature: Array, setup: Setup) -> Array:
+        """The change that would spoil the fit as much as a constant model does."""
+        rows = Rows(*setup.data)
+        constant = jnp.full_like(rows.y, 0 if self.loss.logit else jnp.mean(rows.y))
+        spoiled = jnp.sum(self.terms(constant, rows)[0])
+        unit = jnp.minimum(jnp.sqrt(spoiled / jnp.abs(curvature)), 1e3 * (jnp.abs(x) + setup.unit))
+        return jnp.where((unit > 0) & (curvature != 0), unit, setup.unit)
+
+    def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
+        if self.batch is None:
+            return self.gradient(x, setup)
+        return self.batch.gradient(self, x, setup, step)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Minibatches: each pass over the rows takes them in windows of one shuffled order."""
+
+    size: int
+    rows: int
+    small: Residuals | None  # the model traced for one batch, if each row stands alone
+    variables: range  # of the inputs
+
+    def gradient(
+        self, whole: Residuals, x: Array, setup: Setup, step: Array
+    ) -> tuple[Array, Array]:
+        rows = Rows(*setup.data)
+        steps_a_pass = -(-self.rows // self.size)
+        # Each pass starts its windows elsewhere, so that batches do not repeat.
+        shift = (step // steps_a_pass).astype(jnp.uint32) * jnp.uint32(_GOLDEN) % self.rows
+        first = shift.astype(jnp.int32) + step % steps_a_pass * self.size
+        chosen = rows.order[(first + jnp.arange(self.size, dtype=jnp.int32)) % self.rows]
+        if self.small is None:
+            weight = jnp.zeros(self.rows, x.dtype).at[chosen].set(self.rows / self.size)
+            rows = rows._replace(weight=jnp.repeat(weight, whole.count // self.rows))
+            return whole.gradient(x, setup._replace(data=rows))
+
+        def pick(values: Array) -> Array:
+            return values.reshape(self.rows, -1)[chosen].ravel() if values.ndim else values
+
+        inputs = [v[chosen] if at in self.variables else v for at, v in enumerate(rows.inputs)]
+        rows = Rows(pick(rows.y), pick(rows.precision), rows.weight, rows.threshold, tuple(inputs))
+        return self.small.gradient(x, setup._replace(data=rows))
