@@ -38,12 +38,16 @@ def nist_with_guess():
             found = gdjax.fit(problem.formula, problem.x, problem.y, guess=guess)
             ours.append(nist.digits(found.params, problem.certified) * found.success)
             theirs.append(nist.digits(_curve_fit(problem, guess)[0], problem.certified))
-            errors[problem.name] = min(errors.get(problem.name, 11), nist.digits(found.stderr, problem.stderr))
+            errors[problem.name] = min(
+                errors.get(problem.name, 11), nist.digits(found.stderr, problem.stderr)
+            )
     header("solver", "solved", "mean digits")
     for name, digits in ("gdjax", ours), ("curve_fit", theirs):
         row(name, f"{np.sum(np.array(digits) >= 4)}/54", f"{np.mean(digits):.1f}")
     exception = errors.pop("Lanczos1")
-    print(f"\nStandard errors: at least {min(errors.values()):.1f} digits; Lanczos1 {exception:.1f}.")
+    print(
+        f"\nStandard errors: at least {min(errors.values()):.1f} digits; Lanczos1 {exception:.1f}."
+    )
 
 
 def nist_without_guess():
@@ -51,9 +55,20 @@ def nist_without_guess():
     problems = nist.nonlinear()
     header("solver", "reached", "median time", "missed")
     for seed in range(5):
-        timed = [once(lambda p=p, seed=seed: gdjax.fit(p.formula, p.x, p.y, seed=seed)) for p in problems]
-        missed = [p.name for p, (_, found) in zip(problems, timed, strict=True) if not (found.success and certified_cost(p, found.rss))]
-        row(f"gdjax, seed {seed}", f"{27 - len(missed)}/27", duration(np.median([t for t, _ in timed])), ", ".join(missed))
+        timed = [
+            once(lambda p=p, seed=seed: gdjax.fit(p.formula, p.x, p.y, seed=seed)) for p in problems
+        ]
+        missed = [
+            p.name
+            for p, (_, found) in zip(problems, timed, strict=True)
+            if not (found.success and certified_cost(p, found.rss))
+        ]
+        row(
+            f"gdjax, seed {seed}",
+            f"{27 - len(missed)}/27",
+            duration(np.median([t for t, _ in timed])),
+            ", ".join(missed),
+        )
     reached = sum(certified_cost(p, _curve_fit(p, None)[1]) for p in problems)
     row("curve_fit", f"{reached}/27", "", "")
 
@@ -62,13 +77,17 @@ def linear_fit(problem):
     if problem.x.ndim == 2:
         return gdjax.fit("linear", problem.x, problem.y)
     fixed = None if problem.intercept else {"c0": 0}
-    return gdjax.fit(gdjax.models.polynomial(degree=problem.degree), problem.x, problem.y, fixed=fixed)
+    return gdjax.fit(
+        gdjax.models.polynomial(degree=problem.degree), problem.x, problem.y, fixed=fixed
+    )
 
 
 def by_numpy_qr(problem):
     powers = np.arange(0 if problem.intercept else 1, problem.degree + 1)
     x = problem.x
-    q, r = np.linalg.qr(np.column_stack([np.ones(len(x)), x]) if x.ndim == 2 else x[:, None] ** powers)
+    q, r = np.linalg.qr(
+        np.column_stack([np.ones(len(x)), x]) if x.ndim == 2 else x[:, None] ** powers
+    )
     return np.linalg.solve(r, q.T @ problem.y)
 
 
@@ -77,7 +96,10 @@ def nist_linear():
     header("problem", "gdjax", "NumPy QR")
     for problem in nist.linear():
         ours = linear_fit(problem).to_frame()["value"].to_numpy()
-        row(problem.name, *(f"{nist.digits(v, problem.certified):.1f}" for v in (ours, by_numpy_qr(problem))))
+        row(
+            problem.name,
+            *(f"{nist.digits(v, problem.certified):.1f}" for v in (ours, by_numpy_qr(problem))),
+        )
 
 
 def sciences():
@@ -91,7 +113,12 @@ def sciences():
             times.append(took)
             if not (found.success and found.rss <= np.sum((y - case.predict(case.truth)) ** 2)):
                 missed.append(case.name)
-        row(seed, f"{len(times) - len(missed)}/{len(times)}", duration(np.median(times)), ", ".join(missed))
+        row(
+            seed,
+            f"{len(times) - len(missed)}/{len(times)}",
+            duration(np.median(times)),
+            ", ".join(missed),
+        )
 
 
 def coverage():
@@ -101,7 +128,10 @@ def coverage():
     header("noise level", *truth)
     for label, sigma in ("estimated", None), ("given", 0.1):
         sides = gdjax.fit_many("a*exp(-k*x) + c", x, ys, sigma=sigma).interval(0.95)
-        row(label, *(f"{np.mean((sides[n][0] <= v) & (v <= sides[n][1])):.1%}" for n, v in truth.items()))
+        row(
+            label,
+            *(f"{np.mean((sides[n][0] <= v) & (v <= sides[n][1])):.1%}" for n, v in truth.items()),
+        )
 
 
 def spot(x, amplitude, u, v, width, offset, xp=jnp):
@@ -118,15 +148,27 @@ def many():
 
     def with_optimistix(start, y):
         solver = optimistix.LevenbergMarquardt(rtol=1e-6, atol=1e-6)
-        return optimistix.least_squares(lambda p, _: spot(x, *p) - y, solver, start, throw=False).value
+        return optimistix.least_squares(
+            lambda p, _: spot(x, *p) - y, solver, start, throw=False
+        ).value
 
     def with_scipy(starts, ys):
-        return np.array([scipy.optimize.curve_fit(lambda x, *p: spot(x, *p, xp=np), x, y, p)[0] for p, y in zip(starts, ys, strict=True)])
+        return np.array(
+            [
+                scipy.optimize.curve_fit(lambda x, *p: spot(x, *p, xp=np), x, y, p)[0]
+                for p, y in zip(starts, ys, strict=True)
+            ]
+        )
 
     took, fits = warm(lambda: gdjax.fit_many(spot, x, ys, guess=guess))
     header("solver", "fits a second", "at the lowest cost found", "gdjax is faster by", "target")
-    row("gdjax, with errors", f"{count / took:,.0f}", f"{fits.success.mean():.2%} converged", "", "")
-    rivals = ("vmapped optimistix", peers.batched(with_optimistix), 20_000, "20x"), ("curve_fit loop", with_scipy, 1000, "150x")
+    row(
+        "gdjax, with errors", f"{count / took:,.0f}", f"{fits.success.mean():.2%} converged", "", ""
+    )
+    rivals = (
+        ("vmapped optimistix", peers.batched(with_optimistix), 20_000, "20x"),
+        ("curve_fit loop", with_scipy, 1000, "150x"),
+    )
     for name, solve, some, target in rivals:
         theirs, ends = warm(lambda solve=solve, some=some: solve(guess[:some], ys[:some]), 0)
         rss = np.sum((spot(x, *ends.T[..., None], xp=np) - ys[:some]) ** 2, axis=1)
@@ -135,7 +177,13 @@ def many():
         row(name, f"{some / theirs:,.0f}", shares, f"{theirs / some / (took / count):.0f}x", target)
     settings = {"dtype": "float32", "tol": 1e-4, "max_steps": 10}
     took, fits = warm(lambda: gdjax.fit_many(spot, x, ys, guess=guess, **settings))
-    row("gdjax, Gpufit's settings", f"{count / took:,.0f}", f"{fits.success.mean():.2%} converged", "", "")
+    row(
+        "gdjax, Gpufit's settings",
+        f"{count / took:,.0f}",
+        f"{fits.success.mean():.2%} converged",
+        "",
+        "",
+    )
 
 
 def long():
@@ -148,10 +196,18 @@ def long():
     y = peak(x, 3, 4, 0.8, 1, xp=np) + np.random.default_rng(0).normal(0, 0.2, len(x))
     guess = [2, 4.5, 1.2, 0.5]
     took, found = warm(lambda: gdjax.fit(peak, x, y, guess=guess))
-    theirs, (values, _) = warm(lambda: scipy.optimize.curve_fit(lambda x, *p: peak(x, *p, xp=np), x, y, guess))
+    theirs, (values, _) = warm(
+        lambda: scipy.optimize.curve_fit(lambda x, *p: peak(x, *p, xp=np), x, y, guess)
+    )
     header("solver", "time", "RSS", "gdjax is faster by", "target")
     row("gdjax", duration(took), f"{found.rss:.6f}", "", "")
-    row("curve_fit", duration(theirs), f"{np.sum((peak(x, *values, xp=np) - y) ** 2):.6f}", f"{theirs / took:.1f}x", "4x")
+    row(
+        "curve_fit",
+        duration(theirs),
+        f"{np.sum((peak(x, *values, xp=np) - y) ** 2):.6f}",
+        f"{theirs / took:.1f}x",
+        "4x",
+    )
 
 
 SECTIONS = [nist_with_guess, nist_without_guess, nist_linear, sciences, coverage, many, long]

@@ -62,17 +62,25 @@ def many_starts():
     ]
     options = {"method": "gd", "learning_rate": 0.02, "bounds": (-5, 5)}
     starts = generator.uniform(-5, 5, many)
-    compare(f"The 1-D example, `gd`, {many:,} starts", "3x", local_vs_global, starts, options, rivals)
+    compare(
+        f"The 1-D example, `gd`, {many:,} starts", "3x", local_vs_global, starts, options, rivals
+    )
 
     low, high = np.array([-5.0, -3.0]), np.array([3.2, 5.0])
     box = list(zip(low, high, strict=True))
     scipy = peers.scipy_run(himmelblau, "L-BFGS-B", bounds=box, tol=1e-14)
     rivals = [
-        ("jaxopt L-BFGS-B", peers.batched(peers.jaxopt_lbfgsb_run(himmelblau, low, high, 1e-6)), 4096),
+        (
+            "jaxopt L-BFGS-B",
+            peers.batched(peers.jaxopt_lbfgsb_run(himmelblau, low, high, 1e-6)),
+            4096,
+        ),
         ("SciPy L-BFGS-B loop", peers.looped(scipy), 64),
     ]
     starts, options = generator.uniform(low, high, (many, 2)), {"method": "bfgs", "bounds": box}
-    compare(f"Himmelblau within bounds, {many:,} starts", "50x", himmelblau, starts, options, rivals)
+    compare(
+        f"Himmelblau within bounds, {many:,} starts", "50x", himmelblau, starts, options, rivals
+    )
 
 
 _GROWTH = """

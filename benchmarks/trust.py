@@ -39,8 +39,17 @@ def _by_multistart(land):
 def landscapes():
     """Twelve generated landscapes in mixed units, with compilation."""
     lands = [landscape(*entry) for entry in SUITE]
-    header("solver", f"found, of {sum(len(land.minima) for land in lands):,}", "false or repeated", "time")
-    solvers = {"gdjax": _by_gdjax, "shgo, 1,024 samples": _by_shgo, "L-BFGS-B, 1,024 starts": _by_multistart}
+    header(
+        "solver",
+        f"found, of {sum(len(land.minima) for land in lands):,}",
+        "false or repeated",
+        "time",
+    )
+    solvers = {
+        "gdjax": _by_gdjax,
+        "shgo, 1,024 samples": _by_shgo,
+        "L-BFGS-B, 1,024 starts": _by_multistart,
+    }
     for name, solve in solvers.items():
         took, listed = once(lambda solve=solve: [solve(land) for land in lands])
         found, false = np.sum([score(*pair) for pair in zip(lands, listed, strict=True)], axis=0)
@@ -66,7 +75,9 @@ def _can_go_lower(problem, x, cost):
     if not np.isfinite(cost) or not np.isfinite(jacobian(x)).all():
         return True
     tight = {"ftol": 1e-15, "xtol": 1e-15, "gtol": None, "max_nfev": 500}
-    return 2 * scipy.optimize.least_squares(residuals, x, jacobian, **tight).cost < cost * (1 - 1e-4)
+    return 2 * scipy.optimize.least_squares(residuals, x, jacobian, **tight).cost < cost * (
+        1 - 1e-4
+    )
 
 
 def _solvers(problem):
@@ -81,7 +92,9 @@ def _solvers(problem):
     @jax.jit
     def with_optimistix(start):
         solver = optimistix.BFGS(rtol=1e-10, atol=1e-10)
-        end = optimistix.minimise(lambda x, _: problem.cost(x), solver, start, max_steps=10_000, throw=False)
+        end = optimistix.minimise(
+            lambda x, _: problem.cost(x), solver, start, max_steps=10_000, throw=False
+        )
         return end.value, end.result == optimistix.RESULTS.successful
 
     hessian = jax.jit(jax.hessian(problem.cost))
@@ -89,7 +102,9 @@ def _solvers(problem):
         "gdjax": ours,
         "SciPy BFGS": with_scipy("BFGS", options={"gtol": 1e-8, "maxiter": 10_000}),
         "SciPy L-BFGS-B": with_scipy("L-BFGS-B"),
-        "SciPy trust-exact": with_scipy("trust-exact", hess=hessian, options={"gtol": 1e-8, "maxiter": 2000}),
+        "SciPy trust-exact": with_scipy(
+            "trust-exact", hess=hessian, options={"gtol": 1e-8, "maxiter": 2000}
+        ),
         "optimistix BFGS": with_optimistix,
     }
 
@@ -100,7 +115,11 @@ def more_garbow_hillstrom():
     for problem in mgh.PROBLEMS:
         for name, solve in _solvers(problem).items():
             for at, factor in enumerate((1, 10, 100)):
-                start = factor * problem.start if problem.start.any() or factor == 1 else problem.start + factor
+                start = (
+                    factor * problem.start
+                    if problem.start.any() or factor == 1
+                    else problem.start + factor
+                )
                 try:
                     x, claimed = solve(start)
                 except ValueError:  # SciPy refuses a Hessian that is not finite
@@ -128,8 +147,12 @@ def large():
     scipy_run = peers.scipy_run(cost, "L-BFGS-B", options={"ftol": 0, "gtol": 1e-6})
     solvers = {
         "SciPy L-BFGS-B": lambda start: scipy_run(start).x,
-        "jaxopt L-BFGS": jax.jit(lambda x: jaxopt.LBFGS(cost, tol=1e-4, maxiter=2000).run(x).params),
-        "optimistix L-BFGS": jax.jit(peers.optimistix_run(cost, optimistix.LBFGS(rtol=1e-7, atol=1e-7))),
+        "jaxopt L-BFGS": jax.jit(
+            lambda x: jaxopt.LBFGS(cost, tol=1e-4, maxiter=2000).run(x).params
+        ),
+        "optimistix L-BFGS": jax.jit(
+            peers.optimistix_run(cost, optimistix.LBFGS(rtol=1e-7, atol=1e-7))
+        ),
     }
     slope = jax.jit(lambda x: jnp.max(jnp.abs(jax.grad(cost)(x))))
     header("solver", "time", "largest gradient", "gdjax is faster by")

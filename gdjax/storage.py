@@ -24,8 +24,14 @@ UNFINISHED = ".unfinished"
 Folder = str | os.PathLike[str]
 
 
+class Plain(list[Any]):
+    """A long list that is already strict JSON, so that `plain` need not walk it."""
+
+
 def plain(value: Any) -> Any:
     """`value` as strict JSON, which has no NaN or infinity: those become the strings float reads."""
+    if isinstance(value, Plain):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "iub" or (value.dtype.kind == "f" and np.isfinite(value).all()):
             return value.tolist()
@@ -39,19 +45,25 @@ def plain(value: Any) -> Any:
 
 def to_json(record: Mapping[str, Any]) -> str:
     versioned = {"format_version": FORMAT_VERSION, **plain(record)}
-    return json.dumps(versioned, indent=1, allow_nan=False) + "\n"
+    # A line a key: indenting further would turn off json's fast encoder.
+    lines = (
+        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
+        for key, value in versioned.items()
+    )
+    return "{\n " + ",\n ".join(lines) + "\n}\n"
 
 
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
+def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     """A file that appears whole or not at all."""
     draft = path.with_name(path.name + UNFINISHED)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as failure:
         raise Error(f"Cannot write {path}: {failure.strerror}.", "out") from failure
@@ -65,8 +77,8 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with atomic(path) as file:
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], durable: bool = True) -> None:
+    with atomic(path, durable) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
@@ -91,9 +103,11 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def require_unused(folder: Path) -> None:
+def require_unused(folder: Path, harmless: tuple[str, ...] = ()) -> None:
     """Refuse a folder in which saving would replace something."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (
+        not folder.is_dir() or any(f.name not in harmless for f in folder.iterdir())
+    ):
         raise Error(f"{folder} already holds files. Choose another folder, or remove it.", "out")
 
 

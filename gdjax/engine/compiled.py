@@ -13,7 +13,7 @@ from gdjax.problem.precision import precision
 
 Built = TypeVar("Built")
 
-_KEPT = 128
+_KEPT = 192
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # JAX 0.10 drops optimization barriers before it fuses, which is when they matter.
@@ -45,13 +45,23 @@ def cached(key: Hashable, arrays: list[Any], dtype: np.dtype, build: Callable[[]
     return built
 
 
-def compile_for(device: Any, function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+def compile_for(
+    device: Any, lanes: int, function: Callable[..., Any], *examples: Any, donate: bool = False
+) -> Callable[..., Any]:
+    """With `donate`, the first argument's memory is reused for the result."""
     place = jax.sharding.SingleDeviceSharding(device)
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), examples
     )
-    options: Any = _CPU_OPTIONS if device.platform == "cpu" else None
-    return jax.jit(function, out_shardings=place).lower(*shapes).compile(options)
+    options: Any = dict(_CPU_OPTIONS) if device.platform == "cpu" else None
+    if options and jax.__version_info__ < (0, 11) and lanes < 64:
+        # The older code generator takes half the time, and loses only on wide pools.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return (
+        jax.jit(function, out_shardings=place, donate_argnums=(0,) * donate)
+        .lower(*shapes)
+        .compile(options)
+    )
 
 
 def placed(arrays: list[Any], device: Any) -> list[Any]:

@@ -46,14 +46,12 @@ class _Loop:
         starts = jax.ShapeDtypeStruct((pool.capacity, 2 * objective.size), objective.dtype)
         tables = [jax.ShapeDtypeStruct((pool.capacity, *t.shape[1:]), t.dtype) for t in own]
         self.shapes = jax.eval_shape(pool.blank, starts, shared, tables)
-        counts = np.zeros(3, np.int32)
-        self.advance = compile_for(
-            device, pool.advance, self.shapes, counts, starts, shared, tables
-        )
-        self.device = device
+        # A small blank carry is kept for every chunk; a large one is updated in place.
+        large = sum(leaf.size for leaf in jax.tree.leaves(self.shapes)) > 2 * _CHUNK_NUMBERS
+        examples = self.shapes, np.zeros(3, np.int32), starts, shared, tables
+        self.advance = compile_for(device, pool.lanes, pool.advance, *examples, donate=large)
         self.fuel = max(1, (1 << 25) // (pool.lanes * (objective.operations + 1000)))
-        small = sum(leaf.size for leaf in jax.tree.leaves(self.shapes)) <= 2 * _CHUNK_NUMBERS
-        self._blank = jax.device_put(self._zeros(), device) if small else None
+        self._blank = None if large else jax.device_put(self._zeros(), device)
 
     def _zeros(self) -> Carry:
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.shapes)

@@ -19,7 +19,7 @@ from gdjax.problem.objective import Objective, Setup
 Function = Callable[[Any, Array, Setup], Any]
 
 _FEW = 1024
-_CHUNK_NUMBERS = 1 << 16
+_CHUNK_NUMBERS = 1 << 18
 _CHUNK_OPERATIONS = 1 << 27
 
 
@@ -71,7 +71,7 @@ class _Map:
         fitting = min(_CHUNK_NUMBERS // numbers, _CHUNK_OPERATIONS // operations)
         self.capacity = max(1, min(fitting, 32) if lanes == 1 else fitting // lanes) * lanes
         self.width = width
-        self.rows = compile_for(device, rows, np.int32(0), *shapes(self.capacity), shared)
+        self.rows = compile_for(device, lanes, rows, np.int32(0), *shapes(self.capacity), shared)
 
     def unpack(self, table: np.ndarray) -> Any:
         parts, at = [], 0

@@ -30,9 +30,7 @@ def _curve(fit: Any, x: np.ndarray) -> dict[str, np.ndarray]:
         grid = x  # the model may be tied to these rows
     samples = {"x": grid, "y": fit.predict(grid), "log": np.array(log)}
     samples["low"], samples["high"] = intervals.band(fit, grid, 0.95, None)
-    if (path := fit.search.samples.get("path")) is not None and fit.search.settings[
-        "method"
-    ] != "direct":
+    if (path := fit.search.samples.get("path")) is not None:
         steps = np.unique(np.geomspace(1, path.shape[1], _FRAMES).round().astype(int) - 1)
         points = path[0, steps, :-1].astype(float)
         if fit.fitting.basis is not None and not fit.setting.standardize:

@@ -105,8 +105,10 @@ class Explorer:
         stale, active = np.zeros(count, int), np.arange(count)
         for round_ in range(_MOST_ROUNDS):
             affordable = (
-                _OPERATIONS * count**0.5 / (len(active) * (size + 1) * objective.operations)
+                _OPERATIONS * min(count, 4) / (len(active) * (size + 1) * objective.operations)
             )
+            if count > 1:  # data sets lend each other their fits, so each needs fewer draws
+                affordable = min(affordable, 64 * 4.0 ** len(self.searched) * 2**round_)
             draws = int(np.clip(affordable / 2, 32, _DRAWS >> min(round_, 2)))
             descents = int(np.clip(affordable / 2 / _STEPS, 4, _DESCENTS >> min(round_, 2)))
             before = costs[active, 0]

@@ -93,6 +93,9 @@ def profiles(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
     steps = np.concatenate([-_PROFILE_STEPS[::-1], [0], _PROFILE_STEPS])
     values = np.clip(best[:, None] + errors[:, None] * steps, low[:, None], high[:, None])
 
+    if fit.fitting.direct and ordinary.all():  # the profile is exactly a parabola
+        return values, np.tile(np.abs(steps), (size, 1))
+
     # Each held value starts twice: from the best fit, and from where the covariance points.
     drift = np.nan_to_num(estimates.covariance[0] / errors[:, None] ** 2, posinf=0)
     shifts = (values - best[:, None])[..., None] * drift[:, None]
@@ -118,11 +121,6 @@ def profiles(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
 
 def profile_interval(fit: Outcome, level: float) -> np.ndarray:
     """(side, parameter): where each profile crosses the level; the bound if it never does."""
-    if fit.fitting.direct:  # the profile is exactly a parabola
-        return (
-            fit.estimates.values
-            + np.array([[-1], [1]]) * fit.critical_value(level) * fit.estimates.stderr
-        )
     (values, lost), wanted = profiles(fit), fit.critical_value(level)
     found, middle = fit.setting.limits.copy(), len(_PROFILE_STEPS)
     for side, outward in enumerate((slice(middle, None, -1), slice(middle, None))):

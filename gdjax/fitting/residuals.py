@@ -1,5 +1,6 @@
 """A fit as an objective: the mean loss of the model's predictions, and its Jacobian."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from gdjax.fitting.losses import SQUARED, Loss, Terms
-from gdjax.methods.linalg import diagonal, restrict, solve, times
+from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
 from gdjax.problem.objective import Objective, Setup
 from gdjax.problem.program import Data
 
-_MOST_SEPARATE_COLUMNS = 12
+_MOST_SEPARATE_COLUMNS, _MOST_SEPARATE_PAIRS = 12, 6
+_MANY_ROWS = 1 << 15
 _GOLDEN = 0x9E3779B9
 
 
@@ -29,29 +31,28 @@ class Rows(NamedTuple):
     order: Any = None  # of the rows, for minibatches
 
 
-def gram(columns: list[Array] | Array, weight: Any, slope: Array) -> tuple[Array, Array]:
-    """J'WJ and J's, for the columns of J."""
-    stacked = jnp.stack(columns) if isinstance(columns, list) else columns
-    import os
-
-    how = os.environ.get("GRAM", "dot")
-    if how == "dot" or not isinstance(columns, list):
-        return (stacked * weight) @ stacked.T, stacked @ slope
+def gram(
+    columns: list[Array] | Array,
+    weight: Any,
+    slope: Array,
+    extra: Sequence[Array] = (),
+    second: Callable[[int, int], Any] = lambda i, j: 0,
+) -> tuple[Array, Array, list[Array]]:
+    """J'WJ (plus the sums of any `second` terms) and J's, and the sums of `extra`."""
+    if not isinstance(columns, list):
+        return (columns * weight) @ columns.T, columns @ slope, [jnp.sum(term) for term in extra]
     size = len(columns)
     pairs = [(i, j) for i in range(size) for j in range(i, size)]
-    terms = [columns[i] * weight * columns[j] for i, j in pairs] + [c * slope for c in columns]
-    if how == "sum":
-        sums = [jnp.sum(t) for t in terms]
-    elif how == "stack":
-        return jnp.sum((stacked * weight)[:, None] * stacked, axis=-1), jnp.sum(
-            stacked * slope, axis=-1
-        )
-    else:
-        zeros = [jnp.zeros((), slope.dtype)] * len(terms)
-        sums = jax.lax.reduce(terms, zeros, lambda a, b: [p + q for p, q in zip(a, b)], (0,))
-    at = {pair: k for k, pair in enumerate(pairs)}
-    matrix = jnp.stack([sums[at[min(i, j), max(i, j)]] for i in range(size) for j in range(size)])
-    return matrix.reshape(size, size), jnp.stack(sums[len(pairs) :])
+    products = [columns[i] * weight * columns[j] + second(i, j) for i, j in pairs]
+    terms = [*products, *(column * slope for column in columns)]
+    if len(slope) < _MANY_ROWS:
+        found = sums([*terms, *extra])
+    else:  # a library sum keeps XLA from compiling the whole loop into one single-threaded kernel
+        found = [*sums([*terms, *extra[1:]])]
+        found[len(terms) : len(terms)] = map(jnp.sum, extra[:1])
+    entry, rest = dict(zip(pairs, found, strict=False)), found[len(pairs) :]
+    matrix = jnp.stack([entry[min(i, j), max(i, j)] for i in range(size) for j in range(size)])
+    return matrix.reshape(size, size), jnp.stack(rest[:size]), rest[size:]
 
 
 @dataclass(frozen=True)
@@ -99,24 +100,33 @@ class Residuals(Objective):
     def value(self, x: Array, setup: Setup) -> Array:
         return jnp.sum(self.terms(self.predict(x, setup), Rows(*setup.data))[0])
 
+    def _separable(self, most: int) -> bool:
+        return self.forward and self.size <= most and not any(self.layout.shapes)
+
+    def _partial(self, x: Array, setup: Setup, *which: int) -> Array:
+        """One derivative of the predictions. Alone, it skips the terms that lack its parameter."""
+
+        def derivative(leaves: list[Array], which: tuple[int, ...]) -> Array:
+            if not which:
+                return self.program(*leaves, *Rows(*setup.data).inputs)[0]
+            at = which[0]
+
+            def along(value: Array) -> Array:
+                return derivative([*leaves[:at], value, *leaves[at + 1 :]], which[1:])
+
+            return jax.jvp(along, (leaves[at],), (jnp.ones_like(leaves[at]),))[1]
+
+        return derivative(self.layout.split(x), which)
+
     def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Any:
         """The predictions' derivative in each parameter, or in `which`."""
         which = tuple(range(self.size)) if which is None else which
         if not self.forward:
             exact: Any = jnp.full((self.size, self.count), jnp.nan, x.dtype)
-        elif self.size <= _MOST_SEPARATE_COLUMNS and not any(self.layout.shapes):
-            # One at a time, each derivative skips the terms that do not depend on its parameter.
-            leaves, inputs = self.layout.split(x), Rows(*setup.data).inputs
-
-            def column(at: int) -> Array:
-                def along(value: Array) -> Array:
-                    return self.program(*leaves[:at], value, *leaves[at + 1 :], *inputs)[0]
-
-                return jax.jvp(along, (leaves[at],), (jnp.ones_like(leaves[at]),))[1]
-
+        elif self._separable(_MOST_SEPARATE_COLUMNS):
             if not self.patched:
-                return [column(at) for at in which]
-            exact = jnp.stack([column(at) for at in range(self.size)])
+                return [self._partial(x, setup, at) for at in which]
+            exact = jnp.stack([self._partial(x, setup, at) for at in range(self.size)])
         else:
             exact = derivatives.along_axes(
                 lambda axis: jax.jvp(lambda point: self.predict(point, setup), (x,), (axis,))[1],
@@ -140,8 +150,26 @@ class Residuals(Objective):
         if self.projected:
             x = self._project(x, setup)
         cost, slope, weight = self.terms(self.predict(x, setup), Rows(*setup.data))
-        matrix, gradient = gram(self.columns(x, setup), weight, slope)
-        return x, jnp.sum(cost), gradient, matrix
+        matrix, gradient, [total] = gram(self.columns(x, setup), weight, slope, [cost])
+        return x, total, gradient, matrix
+
+    def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
+        if not self._separable(_MOST_SEPARATE_PAIRS) or not self.exact_curvature:
+            return super().hessian(x, setup)
+        fitted = self.predict(x, setup)
+        (cost, slope, _), (_, bend, _) = jax.jvp(
+            lambda values: self.terms(values, Rows(*setup.data)),
+            (fitted,),
+            (jnp.ones_like(fitted),),
+        )
+        matrix, gradient, [total] = gram(
+            self.columns(x, setup),
+            bend,
+            slope,
+            [cost],
+            lambda *pair: slope * self._partial(x, setup, *pair),
+        )
+        return total, gradient, matrix
 
     def _project(self, x: Array, setup: Setup) -> Array:
         """Variable projection: the best linear parameters for the others' values."""
@@ -157,7 +185,7 @@ class Residuals(Objective):
 
         base = with_linear(jnp.zeros(len(linear), x.dtype))
         _, slope, weight = self.terms(self.predict(base, setup), Rows(*setup.data))
-        matrix, gradient = gram(self.columns(base, setup, self.projected), weight, slope)
+        matrix, gradient, _ = gram(self.columns(base, setup, self.projected), weight, slope)
         own = diagonal(matrix)
         matrix += jnp.eye(len(linear), dtype=x.dtype) * (own * 64 * jnp.finfo(x.dtype).eps)
         values, _ = solve(restrict(matrix, own > 0), -gradient)

@@ -24,15 +24,13 @@ class Solved:
     search: Callable[[], Result]
 
 
-def _result(
-    plan: Plan, survey: Survey, values: np.ndarray, covariance: np.ndarray, cell: int = 0
-) -> Result:
+def _result(plan: Plan, survey: Survey, values: np.ndarray, covariance: np.ndarray) -> Result:
     """The search's result, whose figures show a few standard errors around the best fit."""
     region = plan.problem.region
     errors = np.sqrt(np.abs(np.diagonal(covariance)))
     half = np.where((errors > 1e-9 * region.unit) & (errors < np.inf), 5 * errors, region.unit / 2)
     region = replace(region, low=values - half, high=values + half, guessed=False)
-    return Result.of(replace(plan, problem=replace(plan.problem, region=region)), survey, cell)
+    return Result.of(replace(plan, problem=replace(plan.problem, region=region)), survey)
 
 
 def _directly(fitting: Fitting) -> Solved:

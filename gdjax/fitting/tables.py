@@ -69,6 +69,8 @@ class Table:
 
 def read_table(source: Any) -> Table:
     """Read a path, an http(s) URL, a pandas DataFrame or a dict of columns."""
+    if isinstance(source, Table):
+        return source
     is_file = isinstance(source, str | os.PathLike)
     label = os.fspath(source) if is_file else "data"
     try:

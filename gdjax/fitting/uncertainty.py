@@ -11,7 +11,7 @@ from jax import Array
 from gdjax.fitting.residuals import Residuals, Rows, gram
 from gdjax.methods.base import default_tol
 from gdjax.methods.choice import LARGEST_DENSE
-from gdjax.methods.linalg import diagonal, inverse, restrict
+from gdjax.methods.linalg import diagonal, inverse, restrict, sums
 from gdjax.problem.objective import Setup
 from gdjax.search.terrain import Terrain
 
@@ -48,34 +48,29 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
     plain = (jax.lax.logistic(fitted) if loss.logit else fitted) - rows.y
     misfit = plain * rows.precision
     weights = jnp.broadcast_to(rows.precision**2, rows.y.shape)
-    mean = jnp.sum(weights * rows.y) / jnp.sum(weights)
-    noise = rss = jnp.sum(misfit**2)
+    mean = jnp.divide(*sums([weights * rows.y, weights]))
+    slope, bend = misfit, jnp.ones_like(misfit)
     if loss.threshold:  # Huber's (1981) estimate for an M-estimator
-        slope, bend = jax.jvp(
-            lambda z: loss.terms(z, 0 * z, rows.threshold)[1], (misfit,), (jnp.ones_like(misfit),)
-        )
-        noise = jnp.sum(slope**2) / jnp.mean(bend) ** 2
+        slope, bend = jax.jvp(lambda z: loss.terms(z, 0 * z, rows.threshold)[1], (slope,), (bend,))
+    terms = [misfit**2, weights * (rows.y - mean) ** 2, plain**2, objective.terms(fitted, rows)[0]]
+    terms += [slope**2, bend]
     free = ~_at_bound(x, setup)
     if objective.size <= LARGEST_COVARIANCE:
-        matrix, _ = gram(
-            objective.columns(x, setup), _information_weight(objective, fitted, rows), misfit
-        )
+        weight = _information_weight(objective, fitted, rows)
+        matrix, _, totals = gram(objective.columns(x, setup), weight, misfit, terms)
         matrix = restrict(matrix, free)
         inverted, pivots = inverse(matrix)
         pivot = jnp.min(jnp.where(pivots > 0, pivots / diagonal(matrix), 0))
     else:
-        inverted, pivot = jnp.full((1, 1), jnp.nan, x.dtype), jnp.ones_like(rss)
-    return Spread(
-        rss,
-        jnp.sum(weights * (rows.y - mean) ** 2),
-        jnp.sum(plain**2),
-        jnp.sum(objective.terms(fitted, rows)[0]),
-        noise,
-        jnp.sum(misfit[1:] * misfit[:-1]) / rss,
-        free,
-        inverted,
-        pivot,
-    )
+        totals, inverted, pivot = (
+            sums(terms),
+            jnp.full((1, 1), jnp.nan, x.dtype),
+            jnp.ones_like(mean),
+        )
+    rss, total, unweighted, cost, slopes, bends = totals
+    noise = slopes / (bends / misfit.size) ** 2
+    neighbours = jnp.sum(misfit[1:] * misfit[:-1]) / rss
+    return Spread(rss, total, unweighted, cost, noise, neighbours, free, inverted, pivot)
 
 
 def _weighted_columns(objective: Residuals, x: Array, setup: Setup) -> Array:
@@ -119,12 +114,9 @@ class Errors:
         """With a `known` noise level, the residuals do not rescale the errors."""
         dof = count - rank
         variance = np.ones(len(dof)) if known else found.noise / np.where(dof > 0, dof, np.nan)
-        both = (
-            found.free[:, :, None] & found.free[:, None]
-            if found.inverse.shape[1] > 1
-            else found.free[:, :1, None]
-        )
-        covariance = np.where(both, found.inverse * variance[:, None, None], 0)
+        covariance = found.inverse * variance[:, None, None]
+        if not found.free.all() and covariance.shape[1] == found.free.shape[1]:
+            covariance = np.where(found.free[:, :, None] & found.free[:, None], covariance, 0)
         return cls(found, covariance, undetermined & found.free, dof, variance)
 
     def put(self, rows: np.ndarray, other: "Errors") -> None:

@@ -17,7 +17,9 @@ class InverseHessian(NamedTuple):
 
 @dataclass(frozen=True)
 class BFGS(QuasiNewton):
-    """H <- (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y, for a step s and a gradient change y.
+    """Quasi-Newton steps from a dense inverse Hessian, with box bounds.
+
+    H <- (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y, for a step s and a gradient change y.
 
     H starts as the squared units, times s'y / y'Hy at the first update (Nocedal and Wright, 6.20).
     Before each later update it grows by that same ratio, up to twofold (Al-Baali, 1998): BFGS

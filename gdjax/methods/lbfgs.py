@@ -5,28 +5,36 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from gdjax.methods.linalg import sums
 from gdjax.methods.line_search import QuasiNewton
 
-PAIRS = 10
+PAIRS = 6  # more seldom save as many steps as they cost in memory traffic
 _SLOTS = PAIRS + 1  # one is scratch, so that a step is written without a branch
 
 
 class History(NamedTuple):
     """A ring of steps S and gradient changes Y, in units, with their inner products."""
 
-    steps: Array
-    changes: Array
+    ring: Array  # (slot, s or y, parameter)
     crossed: Array  # S Y'
     squared: Array  # Y Y'
+    pulls: Array  # the ring times the last gradient
     count: Array
+
+
+def _products(ring: Array, vector: Array) -> Array:
+    return jnp.stack(sums([ring[at] * vector for at in np.ndindex(_SLOTS, 2)])).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
 class LBFGS(QuasiNewton):
-    """H g = c g + S'p - c Y'u, the compact form of Byrd, Nocedal and Schnabel (1994).
+    """BFGS from the last few steps only, for many parameters.
+
+    H g = c g + S'p - c Y'u, the compact form of Byrd, Nocedal and Schnabel (1994).
 
     With R the upper triangle of S Y', D its diagonal and c = s'y / y'y for the newest pair:
     u = R⁻¹ S g, and p = R⁻ᵀ ((D + c Y Y') u - c Y g). It reads the history in a few wide passes,
@@ -39,9 +47,9 @@ class LBFGS(QuasiNewton):
         return 2 * _SLOTS * size + _SLOTS**2
 
     def no_curvature(self, start: Array) -> History:
-        ring = jnp.zeros((_SLOTS, start.size), start.dtype)
+        ring = jnp.zeros((_SLOTS, 2, start.size), start.dtype)
         products = jnp.zeros((_SLOTS, _SLOTS), start.dtype)
-        return History(ring, ring, products, products, jnp.int32(0))
+        return History(ring, products, products, products[:, :2], jnp.int32(0))
 
     def learn(
         self, history: History, step: Array, change: Array, use: Array, gradient: Array, unit: Array
@@ -49,11 +57,15 @@ class LBFGS(QuasiNewton):
         head, count = history.count % _SLOTS, history.count + use
         step, change = jnp.where(use, step / unit, 0), jnp.where(use, change * unit, 0)
         gradient = gradient * unit
-        steps = jax.lax.dynamic_update_index_in_dim(history.steps, step, head, 0)
-        changes = jax.lax.dynamic_update_index_in_dim(history.changes, change, head, 0)
-        crossed = history.crossed.at[:, head].set(steps @ change)
-        newest = changes @ change
-        squared = history.squared.at[:, head].set(newest).at[head].set(newest)
+        ring = jax.lax.dynamic_update_index_in_dim(history.ring, jnp.stack([step, change]), head, 0)
+        pulls = _products(ring, gradient)
+        if self.bounded:
+            newest = _products(ring, change)
+        else:  # the change is a difference of two gradients, which saves a pass over the ring
+            own = jnp.stack([jnp.sum(step * change), jnp.sum(change * change)])
+            newest = (pulls - history.pulls).at[head].set(own)
+        crossed = history.crossed.at[:, head].set(newest[:, 0])
+        squared = history.squared.at[:, head].set(newest[:, 1]).at[head].set(newest[:, 1])
 
         age = count - PAIRS + jnp.arange(PAIRS, dtype=jnp.int32)
         order, known = age % _SLOTS, age >= 0
@@ -63,13 +75,10 @@ class LBFGS(QuasiNewton):
         )
         gram = jnp.where(both, squared[order][:, order], 0)
         scale = jnp.where(count > 0, upper[-1, -1] / gram[-1, -1], 1)
-        u = solve_triangular(upper, jnp.where(known, (steps @ gradient)[order], 0))
-        pull = jnp.where(known, (changes @ gradient)[order], 0)
+        u = solve_triangular(upper, jnp.where(known, pulls[order, 0], 0))
+        pull = jnp.where(known, pulls[order, 1], 0)
         p = solve_triangular(upper, jnp.diag(upper) * u + scale * (gram @ u - pull), trans="T")
-        blank = jnp.zeros(_SLOTS, step.dtype)
-        newton = (
-            scale * gradient
-            + blank.at[order].set(p) @ steps
-            - blank.at[order].set(scale * u) @ changes
-        )
-        return History(steps, changes, crossed, squared, count), newton * unit, count > 0
+        weights = jnp.zeros_like(pulls).at[order].set(jnp.stack([p, -scale * u], axis=1))
+        # Written out, the sum fuses into one pass; a matrix product would copy the ring.
+        newton = scale * gradient + sum(weights[at] * ring[at] for at in np.ndindex(_SLOTS, 2))
+        return History(ring, crossed, squared, pulls, count), newton * unit, count > 0

@@ -1,5 +1,7 @@
 """Linear algebra for one run. Tiny sizes are written out, so that they fuse across a batch."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +12,13 @@ _WRITTEN_OUT_FACTOR = 6  # a factorization has n**3 / 6 terms to compile
 
 def dot(left: Array, right: Array) -> Array:
     return jnp.sum(left * right)
+
+
+def sums(terms: list[Any]) -> list[Array]:
+    """Each vector's sum, in one pass that stores none of them."""
+    terms = list(jnp.broadcast_arrays(*terms))
+    zeros = [jnp.zeros((), terms[0].dtype)] * len(terms)
+    return jax.lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (0,))
 
 
 def times(symmetric: Array, vector: Array) -> Array:

@@ -19,7 +19,9 @@ class Damping(NamedTuple):
 
 @dataclass(frozen=True)
 class LevenbergMarquardt(TrustRegion):
-    """(J'WJ + m D) d = -g, with Nielsen's (1999) update of m.
+    """Levenberg-Marquardt, for fits.
+
+    (J'WJ + m D) d = -g, with Nielsen's (1999) update of m.
 
     D remembers the diagonal of J'WJ, which makes steps free of units and holds back a parameter
     that is losing its effect. It forgets slowly, or long valleys would take thousands of steps.

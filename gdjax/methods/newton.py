@@ -22,8 +22,9 @@ class Ball(NamedTuple):
 
 @dataclass(frozen=True)
 class Newton(TrustRegion):
-    """Minimizes g'd + d'Hd/2 exactly over a ball, so it also leaves saddles.
+    """Newton's method in a trust region, on the exact Hessian. It also leaves saddles.
 
+    It minimizes g'd + d'Hd/2 over a ball.
     In H's eigenbasis d = -g / (e + m), with the least shift m that keeps H + m positive and d
     inside the ball (Moré and Sorensen, 1983).
     """

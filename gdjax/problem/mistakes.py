@@ -38,10 +38,14 @@ _MENDS: list[tuple[type[Exception], str]] = [
 ]
 
 
+def is_users_file(file: str) -> bool:
+    return not file.startswith((*_LIBRARIES, "<frozen")) and "site-packages" not in file
+
+
 def _users_line(frames: Sequence[tuple[str, int]]) -> str:
     """The innermost frame outside any library; `frames` run from the inside out."""
     for file, number in frames:
-        if not file.startswith(_LIBRARIES) and not file.startswith("<frozen"):
+        if is_users_file(file):
             return f"\n  {file}, line {number}: {linecache.getline(file, number).strip()}"
     return ""
 

@@ -18,7 +18,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as
 from gdjax.problem import jaxprs
 from gdjax.problem.mistakes import check_indices
 
-_KEPT_PROGRAMS = 64
+_KEPT_PROGRAMS = 128
 _KINKS = frozenset(
     {"abs", "max", "min", "sign", "floor", "ceil", "round", "clamp", "rem", "sort", "cond"}
     | {"gt", "ge", "lt", "le", "eq", "ne", "reduce_max", "reduce_min", "argmax", "argmin"}

@@ -180,7 +180,9 @@ def of_fits(fits: Any) -> Summary:
 
 
 def _cell(value: Any) -> str:
-    return number(value, 6) if isinstance(value, float | np.floating) else str(value)
+    if value is None or isinstance(value, float | np.floating):
+        return "" if value is None or np.isnan(value) else number(value, 6)
+    return str(value)
 
 
 def frame_table(frame: Any, most: int, more: str) -> Table:
@@ -202,3 +204,63 @@ def of_comparison(comparison: Any) -> Summary:
     ]
     tables = [frame_table(frame, 40, "see table"), _parameter_table(comparison.fits[best])]
     return Summary("A comparison of models", verdict, tables, facts, comparison.fits[best].notes)
+
+
+def of_sweep(sweep: Any) -> Summary:
+    frame, best, status = sweep.table, sweep.best, sweep.columns["status"]
+    axes = list(frame.columns[: len(sweep.axes)])
+    verdict = f"Swept {counted(len(sweep), 'cell')} over {', '.join(sweep.axes)}."
+    if best is not None:
+        where = ", ".join(
+            f"{name} {_cell(frame[name][best])}"
+            for name in axes
+            if sweep.columns[name][best] is not None
+        )
+        verdict += f" The lowest cost is {number(frame['cost'][best])}, reached best in row {best} ({where})."
+    results = list(frame.columns[len(axes) :])
+    point = results[1 : results.index("minima")]
+    shown = frame.drop(columns=[*point[3:], "error", "rss"], errors="ignore").reset_index(
+        names="row"
+    )
+    for share in "converged", "diverged", "reached_lowest":
+        shown[share] = ["" if np.isnan(value) else percent(value) for value in shown[share]]
+    if (status == "converged").all():
+        shown = shown.drop(columns="status")
+    rows = np.unique(
+        [*np.linspace(0, len(shown) - 1, min(len(shown), 20)).round().astype(int), best or 0]
+    )
+    table = frame_table(shown.iloc[rows], len(rows), "")
+    table.words -= {
+        at
+        for at, name in enumerate(shown.columns)
+        if name in ("converged", "diverged", "reached_lowest")
+    }
+    table.omitted = f"{len(rows)} of {len(shown):,} rows; table holds them all" * (
+        len(rows) < len(shown)
+    )
+    notes = []
+    if pending := int((status == "pending").sum()):
+        notes.append(
+            f"{counted(pending, 'cell has', 'cells have')} not run yet. The same call or command resumes."
+        )
+    for reason, count in frame["error"].value_counts().iloc[:5].items():
+        notes.append(f"{counted(count, 'cell')} failed: {reason}")
+    if unsettled := int(((frame["converged"] == 0) & (status != "failed")).sum()):
+        notes.append(
+            f"In {counted(unsettled, 'cell')} no run converged; there, cost is the lowest end point."
+        )
+    title = next(
+        group["settings"]["title"] for group in sweep.outline["groups"] if not group["error"]
+    )
+    return Summary(f"A sweep of {title}", verdict, [table], [], notes)
+
+
+def of_any(result: Any) -> Summary:
+    kinds = {
+        "Result": of_result,
+        "Fit": of_fit,
+        "Fits": of_fits,
+        "Comparison": of_comparison,
+        "Sweep": of_sweep,
+    }
+    return kinds[type(result).__name__](result)

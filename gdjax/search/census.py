@@ -50,7 +50,7 @@ class Census:
         runs = sites if isinstance(rows, slice) else rows[sites]
         unit = self.region.unit_at(x[sites])
         verdicts = judge(self.terrain, x[sites], starts[runs], unit, cell[runs], self.escape)
-        self._apply(verdicts, ends, np.flatnonzero(stopped), runs, site, unit)
+        self._apply(verdicts, ends, np.flatnonzero(stopped), runs, site, unit, cell)
 
         found = np.flatnonzero(verdicts.status == Stop.CONVERGED)
         columns = (
@@ -84,6 +84,7 @@ class Census:
         runs: np.ndarray,
         site: np.ndarray,
         unit: np.ndarray,
+        cell: np.ndarray,
     ) -> None:
         """Deal with runs that stopped well short of where the judge then took them."""
         method, before = self.terrain.method, ends.x[runs]
@@ -99,7 +100,7 @@ class Census:
             return
         rows, site = stopped[moved[site]], site[moved[site]]
         steps = ends.steps[rows] + verdicts.steps[site]
-        budget = at_cells(self.terrain.setup.max_steps, 0)
+        budget = at_cells(self.terrain.setup.max_steps, cell[rows])
         ends.x[rows], ends.cost[rows] = verdicts.x[site], verdicts.cost[site]
         ends.steps[rows] = np.maximum(ends.steps[rows], np.minimum(steps, budget))
 

@@ -124,6 +124,7 @@ def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
     _, first, steady, target = jax.lax.while_loop(unsure, look_again, (jnp.int32(0), blank, no, x))
 
     blur = _blur(x, first.unit)
+    target = jnp.where(jnp.abs(target) < 64 * eps * blur, 0, target)  # the jitter's own rounding
     polished = jnp.clip(target, setup.low, setup.high)
     cost = objective.value(polished, setup)
     noise = _noise(x, first.cost, first.gradient)

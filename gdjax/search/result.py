@@ -73,7 +73,7 @@ class Result:
         self.status = STATUSES[status[0]]
 
     @classmethod
-    def of(cls, plan: Plan, survey: Survey, cell: int = 0) -> "Result":
+    def of(cls, plan: Plan, survey: Survey) -> "Result":
         def describe() -> tuple[dict[str, Any], list[str]]:
             settings = plan.settings()
             return settings, notes.about_problem(plan.problem, settings)
@@ -81,7 +81,7 @@ class Result:
         def sample() -> dict[str, np.ndarray]:
             from gdjax.search import samples
 
-            return samples.sample(plan, survey, cell)
+            return samples.sample(plan, survey)
 
         setup = plan.problem.setup
         return cls(survey, plan.problem.layout, np.array([setup.low, setup.high]), describe, sample)

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdjax.methods.base import Stop
-from gdjax.problem.cells import select
 from gdjax.search.census import pad_paths
 from gdjax.search.plan import Plan
 from gdjax.search.survey import Survey
@@ -52,7 +50,7 @@ def _shown_runs(survey: Survey) -> np.ndarray:
 
 def _paths(plan: Plan, terrain: Terrain, survey: Survey) -> dict[str, np.ndarray]:
     runs, shown = survey.runs, _shown_runs(survey)
-    shown = shown[(runs.status[shown] != Stop.NON_FINITE) | (runs.steps[shown] > 0)]
+    shown = shown[runs.steps[shown] > 0]
     if not shown.size or terrain.objective.size > _LARGEST_PATH:
         return {}
     if runs.path is not None:
@@ -70,10 +68,9 @@ def _paths(plan: Plan, terrain: Terrain, survey: Survey) -> dict[str, np.ndarray
     return {"run": shown, "path": path, "every": np.array(every)}
 
 
-def sample(plan: Plan, survey: Survey, cell: int = 0) -> dict[str, np.ndarray]:
+def sample(plan: Plan, survey: Survey) -> dict[str, np.ndarray]:
     """Slices through the best point; a grid over the first two parameters; and a few paths."""
     terrain = plan.terrain()
-    terrain.setup = select(terrain.setup, slice(cell, cell + 1))
     size, best = terrain.objective.size, survey.best[0][0]
     affordable = _OPERATIONS / (terrain.objective.operations + 100 * size)
     with np.errstate(all="ignore"):

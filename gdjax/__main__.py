@@ -1,0 +1,3 @@
+from gdjax.cli import main
+
+main()

@@ -1,0 +1,253 @@
+"""The command line: arguments in, one call, text out. JAX loads only once there is work."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gdjax.errors import Error
+
+NO_MINIMUM, WRONG_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="Find every minimum of a cost, or fit a model with no guess.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_FORMULA_MAY_START_WITH_MINUS = {"ignore_unknown_options": True}
+
+
+def _pairs(help: str, metavar: str = "NAME=VALUE") -> Any:
+    return typer.Option(help=f"{help} May be repeated.", metavar=metavar)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print result.json, and nothing else.")]
+Out = Annotated[Path | None, typer.Option(help="Write a run folder here.", metavar="DIR")]
+Bounds = Annotated[list[str] | None, _pairs("Hard limits; a side may be empty.", "[NAME=]LOW:HIGH")]
+Starts = Annotated[str | None, typer.Option(help="A count, or auto.", metavar="COUNT")]
+Method = Annotated[str | None, typer.Option(help="See `gdjax list`.", metavar="NAME")]
+Rate = Annotated[float | None, typer.Option(help="For a first-order method.")]
+Steps = Annotated[int | None, typer.Option(help="The budget of steps for each run.")]
+Tol = Annotated[float | None, typer.Option(help="The stopping tolerance; 0 takes every step.")]
+Seed = Annotated[int | None, typer.Option(help="Chooses the drawn starts.")]
+
+
+def _number(text: str, option: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise Error(f"--{option} needs a number, not {text!r}.") from None
+
+
+def _interval(text: str, option: str) -> tuple[float | None, ...]:
+    if text.count(":") != 1:
+        raise Error(f"--{option} takes NAME=LOW:HIGH, such as x=-5:5, not {text!r}.")
+    return tuple(_number(side, option) if side.strip() else None for side in text.split(":"))
+
+
+def _named(given: list[str] | None, option: str, read: Callable[[str, str], Any] = _number) -> Any:
+    """Values by name; with no names, one value or a list of them."""
+    entries = [entry.rpartition("=") for text in given or [] for entry in text.split(",")]
+    names, values = (
+        [entry[0].strip() for entry in entries],
+        [read(entry[2], option) for entry in entries],
+    )
+    if not any(names):
+        return values[0] if len(values) == 1 else values or None
+    if not all(names) or len(set(names)) < len(names):
+        raise Error(f"--{option} needs a different name for each value, as in x=1.")
+    return dict(zip(names, values, strict=True))
+
+
+def _number_or_text(text: str | None) -> Any:
+    try:
+        return text and float(text)
+    except ValueError:
+        return text
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's disk cache, whose default skips the short compilations that gdjax has."""
+    import jax
+    import platformdirs
+
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = platformdirs.user_cache_path("gdjax")
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", 1 << 28)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _report(work: Callable[[], tuple[Any, Path | None]], as_json: bool) -> None:
+    try:
+        # The user's own code may print, and with --json nothing else may reach standard output.
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            result, folder = work()
+            from gdjax import storage
+
+            shown = storage.to_json(result.to_record()) if as_json else f"{result}\n"
+    except Error as failure:
+        typer.echo(f"Error: {failure}", err=True)
+        raise typer.Exit(WRONG_INPUT) from None
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. A sweep resumes with the same command.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    typer.echo(shown, nl=False)
+    if folder is not None:
+        typer.echo(f"\nWrote {folder}; open {folder / 'report.html'}", err=as_json)
+    search = getattr(result, "search", result)
+    if getattr(result, "status", "converged") != "converged" and search.settings["tol"] != 0:
+        raise typer.Exit(NO_MINIMUM)
+
+
+def _call(out: Path | None, **arguments: Any) -> tuple[Any, Path | None]:
+    from gdjax import storage
+    from gdjax.experiment import run
+    from gdjax.experiment.code import Code
+
+    _keep_compiled_programs()
+    if out is not None:
+        storage.require_unused(out)
+    code = Code()
+    result = run.call({key: code.resolved(key, v) for key, v in arguments.items() if v is not None})
+    if out is not None:
+        run.write_folder(result, out, None)
+    return result, out
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(help="A YAML file.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder; runs/NAME by default.", metavar="DIR")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Override a key. May be repeated.", metavar="KEY=VALUE"),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Run a sweep on this Dask scheduler.", metavar="ADDRESS")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a config, and write a run folder with a report."""
+
+    def work() -> tuple[Any, Path]:
+        from gdjax.experiment.config import read_config
+        from gdjax.experiment.run import run_config
+
+        checked = read_config(config, assignments or ())
+        _keep_compiled_programs()
+        return run_config(checked, out, scheduler)
+
+    _report(work, as_json)
+
+
+@app.command(context_settings=_FORMULA_MAY_START_WITH_MINUS)
+def minimize(
+    cost: Annotated[str, typer.Argument(help="A formula, a built-in's name, or file.py:function.")],
+    bounds: Bounds = None,
+    region: Annotated[
+        list[str] | None, _pairs("Where starts are drawn.", "[NAME=]LOW:HIGH")
+    ] = None,
+    x0: Annotated[list[str] | None, _pairs("A start.", "[NAME=]VALUE")] = None,
+    args: Annotated[list[str] | None, _pairs("A constant of the cost.")] = None,
+    starts: Starts = None,
+    method: Method = None,
+    learning_rate: Rate = None,
+    max_steps: Steps = None,
+    tol: Tol = None,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """List the minima of a cost."""
+    options = dict(
+        method=method, learning_rate=learning_rate, max_steps=max_steps, tol=tol, seed=seed
+    )
+    _report(
+        lambda: _call(
+            out,
+            cost=cost,
+            bounds=_named(bounds, "bounds", _interval),
+            region=_named(region, "region", _interval),
+            x0=_named(x0, "x0"),
+            args=_named(args, "args"),
+            starts=_number_or_text(starts),
+            **options,
+        ),
+        as_json,
+    )
+
+
+@app.command(context_settings=_FORMULA_MAY_START_WITH_MINUS)
+def fit(
+    data: Annotated[str, typer.Argument(help="The path or URL of a table.")],
+    model: Annotated[str, typer.Argument(help="A formula, a model's name, or file.py:function.")],
+    y: Annotated[list[str] | None, _pairs("The column to fit.", "COLUMN")] = None,
+    x: Annotated[
+        list[str] | None, _pairs("A variable's column; a formula names its own.", "COLUMN")
+    ] = None,
+    sigma: Annotated[
+        str | None, typer.Option(help="Standard deviations: a column or a number.")
+    ] = None,
+    guess: Annotated[list[str] | None, _pairs("A starting value.")] = None,
+    fixed: Annotated[list[str] | None, _pairs("A parameter that is not fitted.")] = None,
+    bounds: Bounds = None,
+    loss: Annotated[
+        str | None, typer.Option(help="squared, huber, cauchy, poisson or bce.")
+    ] = None,
+    degree: Annotated[int | None, typer.Option(help="Of the model polynomial.")] = None,
+    starts: Starts = None,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a model to a table, with no starting values."""
+    _report(
+        lambda: _call(
+            out,
+            model=model if degree is None else {"name": model, "degree": degree},
+            data=data,
+            x=x[0] if x and len(x) == 1 else x,
+            y=y,
+            sigma=_number_or_text(sigma),
+            guess=_named(guess, "guess"),
+            fixed=_named(fixed, "fixed"),
+            bounds=_named(bounds, "bounds", _interval),
+            loss=loss,
+            starts=_number_or_text(starts),
+            seed=seed,
+        ),
+        as_json,
+    )
+
+
+@app.command("list")
+def list_all() -> None:
+    """Show the methods, models, built-in costs and devices."""
+    from gdjax.experiment.listing import listing
+
+    typer.echo(listing())
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a config, for editors."""
+    from gdjax.experiment.schema import json_schema
+
+    typer.echo(json_schema(), nl=False)
+
+
+def main() -> None:
+    app(prog_name="gdjax")

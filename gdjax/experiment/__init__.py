@@ -1,0 +1,1 @@
+"""Sweeps, the config schema, and run folders."""

@@ -1,0 +1,206 @@
+"""A sweep's work: each group of cells made ready to run, and run in blocks, here or on a worker."""
+
+import functools
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gdjax import storage
+from gdjax.errors import Error
+from gdjax.experiment.grid import Group, with_value
+from gdjax.fitting import solving
+from gdjax.fitting.fitting import Fitting
+from gdjax.methods.choice import METHODS, read_method
+from gdjax.problem.cells import PerCell
+from gdjax.problem.mistakes import is_users_file
+from gdjax.problem.problem import build_problem
+from gdjax.search.options import OPTION_NAMES, Options
+from gdjax.search.plan import Plan
+from gdjax.search.survey import Survey
+
+Piece = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A group of cells, as the one call that `minimize` or `fit` would make, with lanes in it."""
+
+    work: Plan | Fitting
+    size: int
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], group: Group) -> "Ready":
+        given, lanes = dict(arguments), {}
+        order = sorted(
+            zip(group.axes, group.positions, group.coordinates(), strict=True),
+            key=lambda e: e[0].part is not None,
+        )
+        for axis, positions, coordinate in order:
+            value = axis.values[positions[0]]
+            if len(positions) > 1:
+                table = np.array([axis.values[at] for at in positions])
+                formula = axis.key == "args" and isinstance(given.get("cost"), str)
+                swept = PerCell(
+                    (table.astype(float) if formula else table)[
+                        np.searchsorted(positions, coordinate)
+                    ]
+                )
+                if axis.part is None:
+                    lanes[axis.key] = swept
+                else:
+                    value = swept
+            given = with_value(given, axis, value)
+        options = replace(
+            Options.checked(**{k: given.pop(k) for k in OPTION_NAMES if k in given}), **lanes
+        )
+        _require_lanes_fit(options)
+        if "model" in given:
+            fitting = Fitting.of(options, **given)
+            if fitting.direct and group.size > 1:
+                raise Error("A direct solve has no lanes.")
+            return cls(fitting, group.size)
+        problem = build_problem(**given, starts=options.starts, dtype=options.dtype)
+        return cls(Plan.of(problem, options), group.size)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Cheap to make. A fit's own plan waits for its search for starts, so this is its outline."""
+        if isinstance(self.work, Plan):
+            return self.work
+        regression = self.work.working if self.work.standardize else self.work.user
+        limits = regression.parameters
+        start = np.where(np.isnan(limits.guess), np.clip(1, limits.low, limits.high), limits.guess)
+        return self.work.plan_from(regression, *regression.traced[:2], start[None])
+
+    @property
+    def starts(self) -> int:
+        """Runs in a cell; for an automatic search, its first round."""
+        asked = self.plan.options.starts
+        return asked if isinstance(asked, int) else self.plan.starts or 4096
+
+    def run(self, cells: range) -> tuple[Survey, dict[str, np.ndarray]]:
+        """The search of some cells, and the columns of the table that only a fit has."""
+        if isinstance(self.work, Plan):
+            return self.work.search(self.work.terrain(self.size), cells), {}
+        if self.work.direct:
+            solved = solving.solve(self.work)
+            found, survey = solved.estimates, solved.search().survey
+        else:
+            found, survey = solving.solve_cells(self.work, cells, self.size)
+        rmse = np.sqrt(found.rss / self.work.user.count)
+        return survey, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
+
+
+def _require_lanes_fit(options: Options) -> None:
+    """Refuse lanes for a number that turns out to shape the program."""
+    name, settings = read_method(options.method)
+    if isinstance(options.max_steps, PerCell):
+        rate = settings.get("learning_rate", options.learning_rate)
+        if options.record or isinstance(rate, Mapping):
+            raise Error("max_steps sets the length of the path or of the schedule.")
+    if name is not None and name != "auto" and name not in METHODS:
+        from gdjax.methods.optimizers import is_numeric, settings_of
+
+        for setting, value in settings.items():
+            if (
+                isinstance(value, PerCell)
+                and setting in settings_of(name)
+                and not is_numeric(name, setting)
+            ):
+                raise Error(f"{setting} shapes the program.")
+
+
+def _rows(survey: Survey) -> dict[str, np.ndarray]:
+    """A row a cell."""
+    x, cost, status = survey.best
+    starts, minima, edges = survey.effort.starts, survey.minima, survey.minimum_edges
+    best = edges[minima.cell]
+    tied = minima.cost - minima.cost[best] <= minima.margin + minima.margin[best]
+    if (starts == starts[0]).all():
+        ordered = np.sort(survey.runs.steps.reshape(len(starts), -1), axis=1)
+        steps = (ordered[:, (starts[0] - 1) // 2] + ordered[:, starts[0] // 2]) / 2
+    else:
+        steps = np.array(
+            [np.median(part) for part in np.split(survey.runs.steps, survey.run_edges[1:-1])]
+        )
+    return {
+        "x": x,
+        "cost": cost,
+        "status": status,
+        "minima": np.diff(edges),
+        "endings": survey.endings,
+        "median_steps": steps,
+        "margin": np.append(minima.margin, 0)[edges[:-1]],
+        "at_best": np.bincount(minima.cell, survey.counts * tied, len(starts)),
+    }
+
+
+@dataclass
+class Job:
+    """All that a worker needs to run any block. It travels as one pickle, and is never stored."""
+
+    arguments: dict[str, Any]
+    groups: list[Group]
+    _last: tuple[int, Ready] | None = field(default=None, repr=False)
+
+    def ready(self, group: int) -> Ready:
+        last = self._last
+        if last is None or last[0] != group:
+            last = self._last = group, Ready.of(self.arguments, self.groups[group])
+        return last[1]
+
+    def _pieces(self, group: int, cells: range) -> list[Piece]:
+        place = {"place": np.array([group, cells.start, cells.stop])}
+        try:
+            survey, more = self.ready(group).run(cells)
+        except Error as failure:
+            if len(cells) == 1:
+                return [{**place, "error": np.array(str(failure))}]
+            halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]  # find the cells at fault
+            return [piece for half in halves for piece in self._pieces(group, half)]
+        setup, rows = self.ready(group).plan.problem.setup, {**_rows(survey), **more}
+        arrays = {**survey.to_arrays(), "bounds": np.array([setup.low, setup.high])}
+        return [{**place, **storage.prefixed("rows", rows), **arrays}]
+
+    def run(self, block: tuple[int, range]) -> tuple[list[Piece], float]:
+        """The block's pieces, and the seconds that they took."""
+        began = time.perf_counter()
+        return self._pieces(*block), time.perf_counter() - began
+
+    def shipped(self) -> "functools.partial[tuple[list[Piece], float]]":
+        """`run` for another process. The user's own modules go along, as workers may lack them."""
+        import cloudpickle
+
+        own = [
+            module
+            for name, module in list(sys.modules.items())
+            if name != "__main__" and is_users_file(vars(module).get("__file__") or "<frozen>")
+            and name not in cloudpickle.list_registry_pickle_by_value() and module.__name__ == name
+        ]  # fmt: skip
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return functools.partial(
+                _run_shipped, cloudpickle.dumps(Job(self.arguments, self.groups))
+            )
+        except Exception as failure:
+            raise Error(f"The sweep cannot be sent to workers: {failure}", "executor") from failure
+        finally:
+            for module in own:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+@functools.lru_cache(maxsize=1)
+def _received(job: bytes) -> Job:
+    import cloudpickle
+
+    return cloudpickle.loads(job)
+
+
+def _run_shipped(job: bytes, block: tuple[int, range]) -> tuple[list[Piece], float]:
+    return _received(job).run(block)

@@ -1,0 +1,256 @@
+"""`gdjax.sweep`: a grid of searches or fits, written as it goes and resumed where it stopped."""
+
+import concurrent.futures
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gdjax import storage
+from gdjax.engine.hardware import spread
+from gdjax.errors import Error, suggest
+from gdjax.experiment import grid
+from gdjax.experiment.identity import Identity, shown
+from gdjax.experiment.job import Job, Piece, Ready
+from gdjax.experiment.sweep_folder import SUMMARY, SweepFolder
+from gdjax.experiment.sweep_result import Sweep
+from gdjax.fitting import solving
+from gdjax.report.progress import Progress
+from gdjax.search.options import OPTION_NAMES, Options
+from gdjax.search.plan import Plan
+from gdjax.search.result import Result
+from gdjax.search.survey import Survey
+
+_BLOCK_SECONDS = 1.0  # about what a kill loses
+_BLOCK_BYTES = 1 << 24
+_OPERATIONS_A_SECOND = 5e9
+
+
+@dataclass
+class _Pace:
+    """How many of a group's cells go in the next block."""
+
+    cells: int
+    most: int
+    max_steps: int
+    blocks: int = 0
+
+    def learn(self, pieces: list[Piece], seconds: float) -> None:
+        self.blocks += 1
+        steps = [piece["runs.steps"].mean() for piece in pieces if "runs.steps" in piece]
+        if self.blocks > 1 and steps:  # the first block also compiled
+            # Later cells may run to their budget where these converged early.
+            caution = np.sqrt(max(1, self.max_steps / (1 + np.mean(steps)))) / 2 + 0.5
+            done = sum(piece["place"][2] - piece["place"][1] for piece in pieces)
+            self.cells = int(np.clip(_BLOCK_SECONDS * done / (seconds * caution), 1, self.most))
+
+
+@dataclass
+class _Outline:
+    """The sweep's groups, each checked and measured before any of them runs."""
+
+    job: Job
+    identity: Identity
+    entries: list[dict[str, Any]] = field(default_factory=list)
+    layouts: list[Any] = field(default_factory=list)
+    paces: dict[int, _Pace] = field(default_factory=dict)
+    failures: list[Error] = field(default_factory=list)
+    size: float = 0
+
+    def add(self, group: grid.Group, number: int) -> None:
+        entry = {
+            "grid": number,
+            "positions": [along.tolist() for along in group.positions],
+            "error": None,
+        }
+        try:
+            ready = Ready.of(self.job.arguments, group)
+            self._measure(ready, entry)
+        except Error as failure:
+            # Some number may shape the program after all, or be wrong: give each its own.
+            if lanes := [at for at, along in enumerate(group.positions) if len(along) > 1]:
+                for part in group.split(min(lanes, key=lambda at: len(group.positions[at]))):
+                    self.add(part, number)
+                return
+            self.failures.append(failure)
+            entry["error"] = str(failure)
+        self.job.groups.append(group)
+        self.entries.append(entry)
+
+    def _measure(self, ready: Ready, entry: dict[str, Any]) -> None:
+        plan = ready.plan
+        self.identity.add(ready)
+        layout, record = plan.problem.layout, plan.options.record
+        if (plain := layout.to_plain()) not in self.layouts:
+            self.layouts.append(plain)
+        entry.update(layout=self.layouts.index(plain), settings=plan.settings())
+        max_steps = int(
+            np.max(getattr(plan.problem.setup.max_steps, "cells", plan.problem.setup.max_steps))
+        )
+        numbers = (
+            2 * layout.size + 1 + (layout.size + 1) * (max_steps // record + 1 if record else 0)
+        )
+        cell_bytes = ready.starts * (numbers * plan.problem.objective.dtype.itemsize + 9) + 200
+        self.size += ready.size * cell_bytes
+        most = max(1, _BLOCK_BYTES // cell_bytes)
+        seconds = ready.starts * max(1, max_steps) * plan.terrain().step_work / _OPERATIONS_A_SECOND
+        self.paces[len(self.entries)] = _Pace(
+            int(np.clip(_BLOCK_SECONDS / seconds, 1, most)), most, max_steps
+        )
+
+
+def _blocks(outline: _Outline, done: list[Piece], workers: int) -> Iterator[tuple[int, range]]:
+    finished: dict[int, list[tuple[int, int]]] = {}
+    for group, first, last in sorted(piece["place"].tolist() for piece in done):
+        finished.setdefault(group, []).append((first, last))
+    for group, pace in outline.paces.items():
+        size, at = outline.job.groups[group].size, 0
+        share = size if workers == 1 else -(-size // (2 * workers))
+        for first, last in [*finished.get(group, []), (size, size)]:
+            while at < first:
+                block = range(at, min(first, at + min(pace.cells, share)))
+                yield group, block
+                at = block.stop
+            at = last
+
+
+def _outputs(
+    outline: _Outline, done: list[Piece], executor: Any
+) -> Iterator[tuple[list[Piece], float]]:
+    if executor is None:
+        return map(outline.job.run, _blocks(outline, done, 1))
+    workers = 4
+    if hasattr(executor, "get_executor"):  # a Dask client
+        workers, executor = (
+            max(2, sum(executor.nthreads().values())),
+            executor.get_executor(pure=False),
+        )
+    elif not isinstance(executor, concurrent.futures.Executor):
+        raise Error(f"executor must be a Dask client, not {executor!r:.60}.", "executor")
+    return spread(executor, outline.job.shipped(), _blocks(outline, done, workers), 2 * workers)
+
+
+def _fill(outline: _Outline, folder: SweepFolder, executor: Any, progress: Progress) -> list[Piece]:
+    """Run what the folder lacks; give every piece's summary."""
+    done = folder.summaries()
+    progress.expect(sum(outline.job.groups[group].size for group in outline.paces))
+    progress.advance(int(sum(piece["place"][2] - piece["place"][1] for piece in done)))
+    with concurrent.futures.ThreadPoolExecutor(1) as writer:  # writes while the next block runs
+        writing = None
+        for pieces, seconds in _outputs(outline, list(done), executor):
+            outline.paces[pieces[0]["place"][0]].learn(pieces, seconds)
+            for piece in pieces:
+                if writing is not None:
+                    writing.result()
+                writing = writer.submit(folder.write, piece)
+                done.append(
+                    {name: array for name, array in piece.items() if name.startswith(SUMMARY)}
+                )
+                progress.advance(int(piece["place"][2] - piece["place"][1]))
+        if writing is not None:
+            writing.result()
+    return done
+
+
+def _live_result(job: Job, group: int, survey: Survey, cell: int) -> Result:
+    alone = Ready.of(job.arguments, job.groups[group].only(cell)).work
+    return Result.of(alone, survey) if isinstance(alone, Plan) else solving.solve(alone).search()
+
+
+def _label(value: Any, at: int) -> Any:
+    """A swept value as it stands in the table."""
+    if type(value) is float and np.isfinite(value):
+        return value
+    plain = shown(value)
+    if isinstance(plain, dict):
+        head = plain.pop("name", None) or plain.pop("schedule", "")
+        return f"{head}({', '.join(f'{key}={item}' for key, item in plain.items())})"
+    named = isinstance(plain, str) and not isinstance(value, str | float)
+    return f"{plain} {at + 1}" if named else str(plain) if isinstance(plain, list) else plain
+
+
+def run_sweep(
+    arguments: dict[str, Any],
+    over: Any,
+    out: storage.Folder | None,
+    executor: Any,
+    sources: Mapping[str, str],
+    begun: Callable[[], None] = lambda: None,
+    ended: Callable[[Sweep], None] = lambda _: None,
+) -> Sweep:
+    """`sources` are digests of code files. `begun` and `ended` may write to the held folder."""
+    grids = grid.read_grids(over, arguments)
+    keys = {axis.key for axes in grids for axis in axes} | set(arguments)
+    if ("cost" in keys) == ("model" in keys):
+        raise Error("A sweep takes either a cost or a model.", "cost")
+    allowed = [*(grid.FIT_KEYS if "model" in keys else grid.COST_KEYS), *OPTION_NAMES]
+    for key in keys - set(allowed):
+        raise Error(f"This sweep has no argument {key!r}. {suggest(key, allowed)}", key)
+    progress = Options.checked(progress=arguments.pop("progress", None)).progress
+    if arguments.get("data") is not None:
+        from gdjax.fitting.tables import read_table
+
+        arguments["data"] = read_table(
+            arguments["data"]
+        )  # once, and here: workers may lack the file
+
+    outline = _Outline(Job(arguments, []), Identity(arguments, grids, sources))
+    for group in grid.groups_of(grids):
+        outline.add(group, next(at for at, axes in enumerate(grids) if axes is group.axes))
+        if len(outline.failures) > 200 and not outline.paces:
+            break
+    if not outline.paces:
+        raise outline.failures[0]
+    record = {
+        "identity": outline.identity.to_record(),
+        "grids": [
+            {a.name: storage.Plain(map(_label, a.values, range(len(a.values)))) for a in axes}
+            for axes in grids
+        ],
+        "cost_axes": [a.name for axes in grids for a in axes if a.key not in OPTION_NAMES],
+        "groups": outline.entries,
+        "layouts": outline.layouts,
+    }
+    folder = SweepFolder(out)
+    folder.require_room(outline.size)
+    with folder.opened(record), Progress(progress, "cells") as bar:
+        begun()
+        done = _fill(outline, folder, executor, bar)
+        result = Sweep(folder, record, done, functools.partial(_live_result, outline.job))
+        if out is not None:
+            storage.write_text(folder.path / storage.RECORD, storage.to_json(result.to_record()))
+        ended(result)
+    return result
+
+
+def sweep(
+    cost: Any = None,
+    x0: Any = None,
+    *,
+    over: Any,
+    out: storage.Folder | None = None,
+    executor: Any = None,
+    **arguments: Any,
+) -> Sweep:
+    """Repeat `minimize(cost, ...)`, or `fit(model=..., ...)`, for every cell of a grid.
+
+    Numeric axes become lanes of one compiled program, and cells share their starts.
+
+    Args:
+        over: Lists of values by name: a run option, a setting of the method (`method.b1`), or an
+            argument of the cost (`args.alpha`). The prefix may be left out where only one meaning
+            fits. A list of such dicts is the union of their grids.
+        out: A folder that is written as the work goes. The same call resumes from it.
+        executor: A Dask client, whose workers then run the cells.
+        arguments: The other arguments of `minimize` or `fit`.
+
+    >>> found = sweep("(x - a)**2", over={"a": [1.0, 2.0, 3.0]}, bounds=(-5, 5), starts=16)
+    >>> found.table["x"].round(6).tolist()
+    [1.0, 2.0, 3.0]
+    """
+    given = {"cost": cost, "x0": x0, **arguments}
+    return run_sweep(
+        {key: value for key, value in given.items() if value is not None}, over, out, executor, {}
+    )

@@ -1,0 +1,251 @@
+"""What `sweep` returns."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdjax import storage
+from gdjax.errors import Error, suggest
+from gdjax.experiment.grid import Axis, Group
+from gdjax.experiment.job import Piece
+from gdjax.experiment.sweep_folder import SweepFolder
+from gdjax.methods.base import STATUSES, Stop
+from gdjax.problem.layout import Layout
+from gdjax.search.result import Result
+from gdjax.search.survey import Survey
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_POINT_COLUMNS, _MOST_ROWS_IN_JSON = 20, 100_000
+_SHARES = ("converged", "diverged", "reached_lowest")
+
+
+class Sweep:
+    """`table` has a row a cell, and `result(row)` gives that cell's own `Result`."""
+
+    def __init__(
+        self,
+        folder: SweepFolder,
+        outline: Mapping[str, Any],
+        summaries: list[Piece],
+        live: Callable[[int, Survey, int], Result] | None = None,
+    ) -> None:
+        self.folder, self.outline, self._live = folder, outline, live
+        self._summaries = sorted(summaries, key=lambda piece: piece["place"].tolist())
+        self._grids = [
+            tuple(Axis(name, "", None, values) for name, values in grid.items())
+            for grid in outline["grids"]
+        ]
+        self._firsts = np.cumsum(
+            [0, *(math.prod(len(a.values) for a in axes) for axes in self._grids)]
+        )
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    @property
+    def axes(self) -> list[str]:
+        """The names of the swept values."""
+        return list(dict.fromkeys(axis.name for axes in self._grids for axis in axes))
+
+    @cached_property
+    def _cells(self) -> list[np.ndarray]:
+        """For each group, its rows in the table."""
+        return [
+            Group(
+                self._grids[g["grid"]],
+                tuple(map(np.array, g["positions"])),
+                self._firsts[g["grid"]],
+            ).cells()
+            for g in self.outline["groups"]
+        ]
+
+    def _rows_of(self, piece: Piece) -> np.ndarray:
+        group, first, last = piece["place"]
+        return self._cells[group][first:last]
+
+    def _swept(self) -> dict[str, Any]:
+        columns = {name: np.full(len(self), None, object) for name in self.axes}
+        for axes, first, last in zip(self._grids, self._firsts, self._firsts[1:], strict=False):
+            along = np.unravel_index(np.arange(last - first), [len(axis.values) for axis in axes])
+            for axis, positions in zip(axes, along, strict=True):
+                columns[axis.name][first:last] = np.fromiter(axis.values, object)[positions]
+        return columns
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The table, as a NumPy array a column."""
+        found: dict[str, np.ndarray] = {"cost": np.full(len(self), np.nan)}
+        point: dict[str, np.ndarray] = {}
+        status, error = np.full(len(self), "pending", object), np.full(len(self), None, object)
+
+        def put(columns: dict[str, np.ndarray], name: str, rows: np.ndarray, values: Any) -> None:
+            if name not in columns:
+                columns[name] = np.full(len(self), np.nan)
+            columns[name][rows] = values
+
+        for name in "minima", *_SHARES, "median_steps", "margin":
+            put(found, name, np.arange(0), 0)
+        for group, cells in zip(self.outline["groups"], self._cells, strict=True):
+            if group["error"]:
+                status[cells], error[cells] = "failed", group["error"]
+        for piece in self._summaries:
+            rows, values = self._rows_of(piece), storage.under("rows", piece)
+            if "error" in piece:
+                status[rows], error[rows] = "failed", str(piece["error"])
+                continue
+            status[rows] = np.array(STATUSES, object)[values.pop("status")]
+            x, endings = values.pop("x"), values.pop("endings")
+            for at in range(min(x.shape[1], _MOST_POINT_COLUMNS)):
+                put(point, self.layout(piece["place"][0]).name(at), rows, x[:, at])
+            runs = endings.sum(axis=1)
+            values.update(
+                converged=endings[:, Stop.CONVERGED] / runs,
+                diverged=endings[:, Stop.DIVERGED] / runs,
+            )
+            values["reached_lowest"] = values.pop("at_best") / runs
+            for name, column in values.items():
+                put(found, name, rows, column)
+        margin, minima = found.pop("margin"), np.where(found["minima"] > 0, found["cost"], np.inf)
+        lowest = minima.argmin()
+        with np.errstate(invalid="ignore"):
+            found["reached_lowest"] *= minima - minima[lowest] <= margin + margin[lowest]
+        if not np.isnan(found["minima"]).any():
+            found["minima"] = found["minima"].astype(int)
+        results = {**found, "status": status, "error": error}
+        swept = {
+            f"over.{name}" if name in results else name: v for name, v in self._swept().items()
+        }
+        point = {
+            f"x.{name}" if name in results or name in swept else name: v
+            for name, v in point.items()
+        }
+        return {**swept, "cost": found["cost"], **point, **results}
+
+    @cached_property
+    def table(self) -> "pd.DataFrame":
+        """The swept values; the best cost and point; the number of minima; the shares of runs
+        that converged, diverged and reached the sweep's lowest minimum; and median steps."""
+        import pandas as pd
+
+        return pd.DataFrame(self.columns).infer_objects()
+
+    def to_frame(self) -> "pd.DataFrame":
+        return self.table
+
+    @property
+    def finished(self) -> bool:
+        return not (self.columns["status"] == "pending").any()
+
+    @property
+    def best(self) -> int | None:
+        """The row with the lowest cost; of those that reach it, the surest and then the quickest."""
+        columns = self.columns
+        if not np.isfinite(columns["cost"]).any():
+            return None
+        if (columns["reached_lowest"] > 0).any() and columns["reached_lowest"][
+            np.nanargmin(columns["cost"])
+        ] > 0:
+            return int(np.lexsort((columns["median_steps"], -columns["reached_lowest"]))[0])
+        return int(np.argmin(np.where(np.isfinite(columns["cost"]), columns["cost"], np.inf)))
+
+    def layout(self, group: int) -> Layout:
+        return Layout.from_plain(self.outline["layouts"][self.outline["groups"][group]["layout"]])
+
+    def pieces(self, *prefixes: str, rows: Any) -> Iterator[tuple[np.ndarray, Piece]]:
+        """For each block that holds some of `rows`: its own rows, and its arrays with `prefixes`."""
+        for piece in self._summaries:
+            if "error" not in piece and np.isin(self._rows_of(piece), rows).any():
+                path = self.folder.piece_path(piece["place"])
+                yield self._rows_of(piece), storage.read_arrays(path, ("place", *prefixes))
+
+    def _find_row(self, values: Mapping[str, Any]) -> int:
+        chosen, swept = np.ones(len(self), bool), self._swept()
+        for name, value in values.items():
+            names = [axis for axis in swept if name in (axis, axis.partition(".")[2])]
+            if not names:
+                raise Error(f"The sweep has no axis {name!r}. {suggest(name, swept)}")
+            chosen &= [
+                math.isclose(v, value)
+                if isinstance(v, float) and isinstance(value, float)
+                else v == value
+                for v in swept[names[0]]
+            ]
+        if chosen.sum() != 1:
+            raise Error(
+                f"{chosen.sum()} cells match {dict(values)}. Give a value for each axis, or a row."
+            )
+        return int(chosen.argmax())
+
+    def result(self, row: int | None = None, /, **values: Any) -> Result:
+        """One cell's search, by its row in `table` or by its swept values."""
+        row = self._find_row(values) if row is None else range(len(self))[row]
+        for piece in self._summaries:
+            if "error" not in piece and (at := np.flatnonzero(self._rows_of(piece) == row)).size:
+                group, first, _ = piece["place"]
+                arrays = storage.read_arrays(self.folder.piece_path(piece["place"]))
+                survey = Survey.from_arrays(arrays).of_cell(int(at[0]))
+                if self._live is not None:
+                    return self._live(group, survey, first + int(at[0]))
+                settings = dict(self.outline["groups"][group]["settings"])
+                settings.update(
+                    {
+                        k: self.columns[k][row]
+                        for k in settings
+                        if k in self.axes and k in self.columns and settings[k] == "swept"
+                    }
+                )
+                return Result(
+                    survey, self.layout(group), arrays["bounds"], lambda: (settings, []), dict
+                )
+        raise Error(
+            f"Cell {row} has no result: {self.columns['error'][row] or 'it has not run yet.'}"
+        )
+
+    __getitem__ = result
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the figure that suits the axes; returns the matplotlib figure."""
+        from gdjax.report import figures
+
+        return figures.main_figure(self, ax)
+
+    def to_record(self) -> dict[str, Any]:
+        """The contents of `result.json`."""
+        rows = None
+        if len(self) <= _MOST_ROWS_IN_JSON:
+            columns = [
+                v.tolist() if v.dtype == object else storage.plain(v) for v in self.columns.values()
+            ]
+            rows = storage.Plain(
+                dict(zip(self.columns, row, strict=True)) for row in zip(*columns, strict=True)
+            )
+        return {
+            "type": "sweep",
+            "axes": self.axes,
+            "finished": self.finished,
+            "best": self.best,
+            "table": rows,
+        }
+
+    def save(self, folder: storage.Folder) -> Path:
+        """Copy the sweep to a new folder, which `gdjax.load` reads back."""
+        target = SweepFolder(folder)
+        self.folder.copy_to(target)
+        storage.write_text(target.path / storage.RECORD, storage.to_json(self.to_record()))
+        return target.path
+
+    def __repr__(self) -> str:
+        from gdjax.report import summaries
+
+        return summaries.of_sweep(self).text()
+
+    def _repr_html_(self) -> str:
+        from gdjax.report import page, summaries
+
+        return page.fragment(summaries.of_sweep(self))

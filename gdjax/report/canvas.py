@@ -1,0 +1,110 @@
+"""What all figures share: axes, colours that survive colour blindness, and labels that stay text."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.gridspec import GridSpec
+
+# Okabe and Ito's palette, with the best minimum's colour first.
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442")
+BEST, OTHER, INK, FAINT = COLOURS[0], COLOURS[1], "#222222", "#999999"
+FAILURES = {
+    "saddle": "#555555",
+    "stalled": "#777777",
+    "max_steps": "#C8C8C8",
+    "diverged": "#000000",
+    "non_finite": "#E6E6E6",
+}
+SIZE = (7.0, 4.6)
+MOST_POINTS = 20_000
+
+
+def text(label: Any) -> str:
+    """The user's words, which matplotlib must read neither as mathematics nor as hidden."""
+    shown = str(label).replace("$", r"\$")
+    shown = shown if len(shown) <= 60 else f"{shown[:57].rstrip(chr(92))}..."
+    return f" {shown}" if shown.startswith("_") else shown
+
+
+def axes(ax: Any) -> Any:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=SIZE, layout="constrained")[1]
+    return ax
+
+
+def _place(ax: Any) -> Any:
+    if (spec := ax.get_subplotspec()) is not None:
+        return spec
+    box = ax.get_position()
+    return GridSpec(1, 1, ax.figure, box.x0, box.y0, box.x1, box.y1)[0]
+
+
+def solid(ax: Any) -> Any:
+    """Three-dimensional axes in the place of `ax`."""
+    ax = axes(ax)
+    if ax.name == "3d":
+        return ax
+    figure, place = ax.figure, _place(ax)
+    ax.remove()
+    return figure.add_subplot(place, projection="3d", computed_zorder=False)
+
+
+def panels(ax: Any, count: int, columns: int = 3, **settings: Any) -> list[Any]:
+    """`count` axes in the place of `ax`, which becomes the first."""
+    ax, columns = axes(ax), min(columns, count)
+    grid = _place(ax).subgridspec(math.ceil(count / columns), columns, **settings)
+    ax.set_subplotspec(grid[0])
+    return [ax, *(ax.figure.add_subplot(grid[at]) for at in range(1, count))]
+
+
+def finished(ax: Any, x: Any = None, y: Any = None, title: str = "", legend: bool = False) -> Any:
+    """Label the axes, and give the figure."""
+    for label, put in (x, ax.set_xlabel), (y, ax.set_ylabel):
+        if label is not None:
+            put(text(label))
+    if title:
+        ax.set_title(text(title), loc="left", fontsize="medium")
+    if ax.name != "3d":
+        ax.spines[["top", "right"]].set_visible(False)
+    if legend and (count := len(ax.get_legend_handles_labels()[0])):
+        beside = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
+        ax.legend(
+            fontsize="small", **(beside if count > 4 else {"loc": "best", "framealpha": 0.85})
+        )
+    return ax.get_figure(root=True)
+
+
+def thinned(count: int, most: int = MOST_POINTS) -> np.ndarray:
+    """At most `most` of `count` positions, evenly spread."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """With NaN, which is not drawn, for what would overflow an axis."""
+    values = np.asarray(values, float)
+    return np.where(np.abs(values) < 1e100, values, np.nan)
+
+
+def spans_decades(values: Any, decades: float = 2) -> bool:
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    return bool(values.size and values.min() > 0 and values.max() > 10**decades * values.min())
+
+
+def cost_axis(ax: Any, costs: np.ndarray, lowest: float) -> tuple[np.ndarray, str]:
+    """Costs as they are best shown, and their label: where a few dwarf the rest, on a log scale."""
+    costs = finite(costs)
+    above = costs - lowest
+    rises = above[above > 0]
+    if (
+        not rises.size
+        or np.nanmin(above) < -1e-9 * rises.max()
+        or rises.max() < 100 * np.median(rises)
+    ):
+        return costs, "cost"
+    ax.set_yscale("log")
+    floor = max(rises.min(), 1e-16 * abs(lowest), 1e-18 * np.median(rises))
+    return np.maximum(above, floor), "cost" if abs(lowest) <= floor else "cost above the lowest"

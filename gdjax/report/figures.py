@@ -1,0 +1,108 @@
+"""Every figure, as a function of a result (a loaded one too) and an optional `ax`.
+
+Each returns the matplotlib figure. This module is `gdjax.figures`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gdjax.report.animation import animate
+from gdjax.report.fit_figures import (
+    errors_by_model,
+    fit_curve,
+    fits_side_by_side,
+    fits_together,
+    histograms,
+    plane,
+    predicted,
+    profiles,
+    stages,
+)
+from gdjax.report.search_figures import (
+    basins,
+    contours,
+    cost_by_step,
+    curve,
+    final_costs,
+    slices,
+    surface,
+)
+from gdjax.report.sweep_figures import heat_map, minima_along, outcomes, side_by_side, swept_axes
+
+Drawing = Callable[..., Any]
+
+__all__ = [
+    "animate", "basins", "contours", "cost_by_step", "curve", "errors_by_model", "final_costs",
+    "fit_curve", "fits_side_by_side", "fits_together", "heat_map", "histograms", "main_figure",
+    "minima_along", "outcomes", "plane", "predicted", "profiles", "side_by_side", "slices", "stages",
+    "suitable", "surface",
+]  # fmt: skip
+
+
+def _for_search(result: Any) -> dict[Drawing, bool]:
+    size, many, samples = result.layout.size, len(result.runs) > 1, result.samples
+    sampled = "slice_x" in samples
+    return {
+        curve: sampled and size == 1,
+        contours: sampled and size == 2,
+        basins: many and size <= 2,
+        final_costs: many or not sampled,
+        cost_by_step: "path" in samples and result.survey.runs.steps.any(),
+        slices: sampled and size > 2,
+        surface: sampled and size == 2,
+    }
+
+
+def _for_fit(fit: Any) -> dict[Drawing, bool]:
+    samples, descended = fit.samples, fit.search.settings["first_order"]
+    return {
+        fit_curve: "x" in samples,
+        plane: "plane" in samples,
+        predicted: "x" not in samples,
+        stages: descended and "frames" in samples,
+        cost_by_step: descended and "path" in fit.search.samples,
+        profiles: "profile" in samples,
+        contours: "grid_x" in fit.search.samples,
+    }
+
+
+def _for_sweep(sweep: Any) -> dict[Drawing, bool]:
+    numeric, others = swept_axes(sweep)
+    moves_cost = bool(numeric) and numeric[0] in sweep.outline["cost_axes"]
+    several = sweep.best is not None and any(
+        g.get("settings", {}).get("starts") != 1 for g in sweep.outline["groups"]
+    )
+    order = [heat_map] if len(numeric) > 1 else [side_by_side] if others else []
+    wanted = {
+        minima_along: moves_cost and bool((sweep.table["minima"] > 0).any()),
+        outcomes: bool(numeric) and several and not moves_cost,
+        side_by_side: True,
+        heat_map: len(numeric) + len(others) > 1 and bool(numeric),
+    }
+    return {drawing: wanted[drawing] for drawing in [*order, *wanted]}
+
+
+def suitable(result: Any) -> list[Drawing]:
+    """The figures that suit `result`, the most telling first."""
+    match type(result).__name__:
+        case "Fit":
+            wanted = _for_fit(result)
+        case "Fits":
+            wanted = {histograms: True}
+        case "Comparison":
+            curves = all("x" in fit.samples for fit in result.fits.values())
+            wanted = {
+                errors_by_model: True,
+                fits_together: curves,
+                fits_side_by_side: curves and bool(result.degrees),
+            }
+        case "Sweep":
+            wanted = _for_sweep(result)
+        case _:
+            wanted = _for_search(result)
+    return [drawing for drawing, suits in wanted.items() if suits]
+
+
+def main_figure(result: Any, ax: Any = None) -> Any:
+    """What `result.plot()` draws."""
+    return suitable(result)[0](result, ax)

@@ -1,0 +1,246 @@
+"""Figures of a sweep."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.patches import Patch
+
+from gdjax.errors import Error, suggest
+from gdjax.report import canvas
+from gdjax.report.canvas import BEST, COLOURS, FAILURES, OTHER
+
+_MOST_CELLS, _MOST_STARTS = 400, 400
+_LABELS = {
+    "reached_lowest": "share that reached the lowest cost",
+    "converged": "share that converged",
+    "diverged": "share that diverged",
+    "median_steps": "median steps",
+    "cost": "best cost",
+}
+
+
+def swept_axes(sweep: Any) -> tuple[list[str], list[str]]:
+    """The columns that vary: those of numbers, longest first, and the others."""
+    table = sweep.table
+    varying = [name for name in table.columns[: len(sweep.axes)] if table[name].nunique() > 1]
+    numeric = [name for name in varying if table[name].dtype.kind in "iuf" and name != "seed"]
+    return sorted(numeric, key=lambda name: -table[name].nunique()), [
+        n for n in varying if n not in numeric
+    ]
+
+
+def _along(sweep: Any, axis: str | None) -> tuple[str, Any]:
+    """A numeric axis, and the rows along it in which the other axes are as in the best cell."""
+    numeric, others = swept_axes(sweep)
+    if axis is None and not numeric:
+        raise Error("This figure needs a swept axis of numbers.")
+    axis, table = axis or numeric[0], sweep.table
+    if axis not in numeric:
+        raise Error(f"The sweep has no axis of numbers {axis!r}. {suggest(axis, numeric)}")
+    rows = table[table[axis].notna() & table["converged"].notna()]
+    if rows.empty:
+        raise Error("No cell along that axis has run.")
+    like = rows.loc[sweep.best if sweep.best in rows.index else rows.index[0]]
+    for name in {*numeric, *others} - {axis}:
+        rows = rows[(rows[name] == like[name]) | rows[name].isna()]
+    rows = rows.drop_duplicates(axis).sort_values(axis)
+    return axis, rows.iloc[canvas.thinned(len(rows), _MOST_CELLS)]
+
+
+def _is_log(values: Any) -> bool:
+    values = np.unique(np.asarray(values, float))
+    return (
+        canvas.spans_decades(values, 1) and np.median(values) < 0.6 * (values[0] + values[-1]) / 2
+    )
+
+
+def _edges(centres: np.ndarray, log: bool) -> np.ndarray:
+    values = np.log(centres) if log else np.asarray(centres, float)
+    gaps = np.diff(values) if len(values) > 1 else np.ones(1)
+    edges = np.concatenate(
+        [[values[0] - gaps[0] / 2], values[:-1] + np.diff(values) / 2, [values[-1] + gaps[-1] / 2]]
+    )
+    return np.exp(edges) if log else edges
+
+
+def outcomes(sweep: Any, ax: Any = None, axis: str | None = None) -> Any:
+    """How each start ends along one axis, such as the learning rate.
+
+    With one parameter, runs stand at their starts; with more, they are sorted by outcome.
+    """
+    ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)
+    kinds = {"lowest minimum": BEST, "higher minimum": OTHER, **FAILURES}
+    picture, starts, name = {}, np.zeros(1), None
+    wanted = (
+        "runs.start",
+        "runs.status",
+        "runs.minimum",
+        "minima.c",
+        "minima.margin",
+        "effort.starts",
+        "rows.cost",
+    )
+    for cells, piece in sweep.pieces(*wanted, rows=rows.index):
+        edges = np.concatenate([[0], np.cumsum(piece["effort.starts"])])
+        # Minima are of the same problem only where the axis leaves the cost alone.
+        floor = (
+            piece["rows.cost"]
+            if rows["reached_lowest"].gt(0).sum() < 2
+            else np.full(len(cells), rows["cost"][rows["minima"] > 0].min())
+        )
+        lowest = np.append(
+            piece["minima.cost"] - floor[piece["minima.cell"]] <= 2 * piece["minima.margin"], False
+        )
+        for at in np.flatnonzero(np.isin(cells, rows.index)):
+            runs = slice(edges[at], edges[at + 1])
+            status, x = piece["runs.status"][runs], piece["runs.start"][runs]
+            code = np.where(status == 0, ~lowest[piece["runs.minimum"][runs]], status + 1)
+            order = np.argsort(x[:, 0] if x.shape[1] == 1 else code)[
+                np.linspace(0, len(x) - 1, _MOST_STARTS).round().astype(int)
+            ]
+            picture[cells[at]] = code[order]
+            if x.shape[1] == 1 and np.ptp(x):
+                starts, name = x[order, 0], sweep.layout(piece["place"][0]).name(0)
+    codes, log = np.array([picture[row] for row in rows.index]).T, _is_log(rows[axis])
+    heights = _edges(starts, False) if name else np.linspace(0, 1, _MOST_STARTS + 1)
+    ax.pcolormesh(
+        _edges(rows[axis].to_numpy(), log),
+        heights,
+        codes,
+        cmap=ListedColormap(list(kinds.values())),
+        vmin=-0.5,
+        vmax=len(kinds) - 0.5,
+        rasterized=True,
+    )
+    ax.set_xscale("log" if log else "linear")
+    keys = [
+        Patch(color=colour, label=kind)
+        for at, (kind, colour) in enumerate(kinds.items())
+        if at in codes
+    ]
+    ax.legend(
+        handles=keys, fontsize="small", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False
+    )
+    return canvas.finished(
+        ax, axis, f"{name} at the start" if name else "share of starts", "How each start ends"
+    )
+
+
+def telling_column(sweep: Any) -> str:
+    """The result that varies most tellingly between cells."""
+    table = sweep.table
+    if (table["reached_lowest"] > 0).sum() > max(1, (table["minima"] > 0).sum() / 4):
+        return "reached_lowest" if table["reached_lowest"].nunique() > 1 else "median_steps"
+    return "cost"
+
+
+def heat_map(sweep: Any, ax: Any = None, value: str | None = None) -> Any:
+    """One column of the table over two axes; its median over any others."""
+    names = [name for part in swept_axes(sweep) for name in part][:2]
+    if len(names) < 2:
+        raise Error("This figure needs two swept axes.")
+    ax, value = canvas.axes(ax), value or telling_column(sweep)
+    if value not in sweep.table:
+        raise Error(f"The table has no column {value!r}. {suggest(value, sweep.table.columns)}")
+    grid = sweep.table.groupby(names[::-1])[value].median().unstack()
+    values = canvas.finite(grid.to_numpy())
+    edges = []
+    for labels, side, scale in (
+        (grid.columns, ax.xaxis, ax.set_xscale),
+        (grid.index, ax.yaxis, ax.set_yscale),
+    ):
+        if labels.dtype.kind in "iuf" and len(labels) > 6:
+            edges.append(_edges(labels.to_numpy(), log := _is_log(labels)))
+            scale("log" if log else "linear")
+        else:
+            edges.append(np.arange(len(labels) + 1) - 0.5)
+            side.set_ticks(
+                range(len(labels)),
+                [canvas.text(f"{v:.3g}" if isinstance(v, float) else v) for v in labels],
+            )
+    mesh = ax.pcolormesh(
+        *edges,
+        values,
+        cmap="cividis",
+        norm=LogNorm() if canvas.spans_decades(values) else None,
+        rasterized=True,
+    )
+    ax.figure.colorbar(mesh, ax=ax, label=canvas.text(_LABELS.get(value, value)))
+    return canvas.finished(ax, *names)
+
+
+def side_by_side(sweep: Any, ax: Any = None) -> Any:
+    """Methods, or any other named choices, compared: along a numeric axis if there is one."""
+    (numeric, others), table = swept_axes(sweep), sweep.table[sweep.table["converged"].notna()]
+    first = telling_column(sweep)
+    views = canvas.panels(ax, 2)
+    shown = table.assign(
+        median_steps=table["median_steps"].where(table["converged"] > 0)
+        if table["converged"].any()
+        else table["median_steps"]
+    )
+    groups = list(shown.groupby(others[0], sort=False))[:14] if others else [("", shown)]
+    for view, value in zip(
+        views, ("reached_lowest" if first == "median_steps" else first, "median_steps"), strict=True
+    ):
+        for at, (name, rows) in enumerate(groups):
+            style = {"color": COLOURS[at % 6], "label": canvas.text(name)}
+            if not numeric:
+                view.plot(canvas.finite(rows[value]), np.full(len(rows), -at), "o", ms=8, **style)
+            elif rows[numeric[0]].isna().all():
+                view.axhline(np.nan_to_num(canvas.finite(rows[value].median())), ls="--", **style)
+            else:
+                line = rows.groupby(numeric[0])[value].median()
+                marker = "os^vDPX"[at % 7] if len(line) < 40 else ""
+                view.plot(line.index, canvas.finite(line), f"{marker}-", ms=4, **style)
+        scale = (
+            "log"
+            if value != "reached_lowest" and canvas.spans_decades(shown[value], 1)
+            else "linear"
+        )
+        if numeric:
+            view.set(
+                xscale="log" if _is_log(table[numeric[0]].dropna()) else "linear", yscale=scale
+            )
+            figure = canvas.finished(
+                view, numeric[0], _LABELS[value], legend=view is views[1] and bool(others)
+            )
+        else:
+            view.set(xscale=scale, ylim=(0.5 - len(groups), 0.5))
+            view.set_yticks(
+                -np.arange(len(groups)),
+                [canvas.text(name) * (view is views[0]) for name, _ in groups],
+            )
+            view.grid(axis="y", lw=0.4)
+            figure = canvas.finished(
+                view, _LABELS[value], others[0] if others and view is views[0] else None
+            )
+    return figure
+
+
+def minima_along(sweep: Any, ax: Any = None, axis: str | None = None, parameter: int = 0) -> Any:
+    """Where the minima lie as an argument of the cost changes."""
+    ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)
+    name, named = "x", set()
+    for cells, piece in sweep.pieces("minima.", "rows.cost", rows=rows.index):
+        cell, name = piece["minima.cell"], sweep.layout(piece["place"][0]).name(parameter)
+        best = piece["minima.cost"] - piece["rows.cost"][cell] <= 2 * piece["minima.margin"]
+        for kind, chosen, colour, face in (
+            ("local", ~best, OTHER, "white"),
+            ("global", best, BEST, BEST),
+        ):
+            if (chosen := chosen & np.isin(cells[cell], rows.index)).any():
+                x, y = rows[axis].loc[cells[cell[chosen]]], piece["minima.x"][chosen, parameter]
+                ax.plot(
+                    x,
+                    y,
+                    "o",
+                    color=colour,
+                    mfc=face,
+                    ms=4,
+                    label=None if kind in named else f"{kind} minimum",
+                )
+                named.add(kind)
+    ax.set_xscale("log" if _is_log(rows[axis]) else "linear")
+    return canvas.finished(ax, axis, name, "Where the minima lie", legend=True)
