@@ -73,32 +73,14 @@ def nist_without_guess():
     row("curve_fit", f"{reached}/27", "", "")
 
 
-def linear_fit(problem):
-    if problem.x.ndim == 2:
-        return gdjax.fit("linear", problem.x, problem.y)
-    fixed = None if problem.intercept else {"c0": 0}
-    return gdjax.fit(
-        gdjax.models.polynomial(degree=problem.degree), problem.x, problem.y, fixed=fixed
-    )
-
-
-def by_numpy_qr(problem):
-    powers = np.arange(0 if problem.intercept else 1, problem.degree + 1)
-    x = problem.x
-    q, r = np.linalg.qr(
-        np.column_stack([np.ones(len(x)), x]) if x.ndim == 2 else x[:, None] ** powers
-    )
-    return np.linalg.solve(r, q.T @ problem.y)
-
-
 def nist_linear():
     """NIST's 11 linear problems: correct digits of the worst parameter."""
     header("problem", "gdjax", "NumPy QR")
     for problem in nist.linear():
-        ours = linear_fit(problem).to_frame()["value"].to_numpy()
+        ours = gdjax.fit(**problem.arguments()).to_frame()["value"].to_numpy()
         row(
             problem.name,
-            *(f"{nist.digits(v, problem.certified):.1f}" for v in (ours, by_numpy_qr(problem))),
+            *(f"{nist.digits(v, problem.certified):.1f}" for v in (ours, problem.by_qr())),
         )
 
 

@@ -29,6 +29,18 @@ class Linear(NamedTuple):
     certified: np.ndarray  # B0, B1, ..., or from B1 where there is no intercept
     stderr: np.ndarray
 
+    def arguments(self):
+        """For `gdjax.fit`."""
+        model = "linear" if self.x.ndim == 2 else {"name": "polynomial", "degree": self.degree}
+        fixed = None if self.intercept else {"c0": 0}
+        return {"model": model, "x": self.x, "y": self.y, "fixed": fixed}
+
+    def by_qr(self):
+        x, powers = self.x, np.arange(0 if self.intercept else 1, self.degree + 1)
+        design = np.column_stack([np.ones(len(x)), x]) if x.ndim == 2 else x[:, None] ** powers
+        q, r = np.linalg.qr(design)
+        return np.linalg.solve(r, q.T @ self.y)
+
 
 def _folder():
     root = os.environ.get("GDJAX_REFERENCE_DATA")

@@ -87,7 +87,7 @@ class Ready:
         """The search of some cells, and the columns of the table that only a fit has."""
         if isinstance(self.work, Plan):
             return self.work.search(self.work.terrain(self.size), cells), {}
-        if self.work.direct:
+        if self.size == 1:
             solved = solving.solve(self.work)
             found, survey = solved.estimates, solved.search().survey
         else:

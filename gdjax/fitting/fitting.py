@@ -175,7 +175,8 @@ class Fitting:
         notes: tuple[str, ...] = ()
         if objective.dtype == SINGLE and self.options.dtype is None:
             notes = ("The model works only in float32, so the fit ran in float32.",)
-        problem = Problem(objective, setup, region, None, points, regression.title, notes)
+        title = regression.title + ", on standardized features" * self.standardize
+        problem = Problem(objective, setup, region, None, points, title, notes)
         return Plan.of(problem, self.options, fitting=True)
 
     @cached_property
@@ -194,6 +195,26 @@ class Fitting:
                 if not self.first_order and not self.options.record:
                     points = np.concatenate([moved[0], points[64:]])
         return self.plan_from(working, *self._batched(setup), points)
+
+    def second_try(self) -> "Fitting | None":
+        """The fit from where its guess leads if the linear parameters are solved for at each step.
+
+        That path avoids the plateaus and endless valleys on which a plain descent can end.
+        """
+        user, limits = self.user, self.user.parameters
+        plain = self.method_name == "auto" and self.options.starts is None and self.basis is None
+        plain = plain and self.options.max_steps is None and limits.layout.size <= LARGEST_DENSE
+        if not plain or np.isnan(limits.guess).any():
+            return None
+        search = starts.explorer(
+            user, user.traced[1], limits.guess[None], self.hardware(True), None, 0
+        )
+        if len(search.searched) == limits.layout.size:
+            return None
+        with np.errstate(all="ignore"):
+            point = search.run(limits.guess[None, None], np.arange(1), 1000)[0][0, 0].astype(float)
+        guess = np.where(np.isfinite(point), point, limits.guess)
+        return replace(self, user=replace(user, parameters=replace(limits, guess=guess)))
 
     def to_user(self, points: np.ndarray) -> np.ndarray:
         return points if self.basis is None else points @ self.basis.to_user.T

@@ -53,7 +53,7 @@ def _directly(fitting: Fitting) -> Solved:
         zero, cost = np.zeros(1, np.int32), estimates.cost
         minima = Minima(zero, x, cost, 0 * cost, 0 * x, estimates.undetermined.any(axis=1))
         survey = Survey(
-            RunTable(x, x, cost, zero, done, zero), minima, Effort(zero + 1, zero, zero == 0)
+            RunTable(x, x, cost, zero, done, zero), minima, Effort(zero + 1, zero, zero == 0, zero + 1)
         )
         return _result(plan, survey, x[0], covariance[0])
 
@@ -97,6 +97,10 @@ def solve(fitting: Fitting) -> Solved:
         with np.errstate(all="ignore"):
             return _directly(fitting)
     estimates, survey = solve_cells(fitting, range(1), 1)
+    if not estimates.success[0] and (again := fitting.second_try()) is not None:
+        second = solve_cells(again, range(1), 1)
+        if second[0].success[0] and not second[0].cost[0] > estimates.cost[0]:
+            fitting, (estimates, survey) = again, second
     plan = fitting.plan
     threshold = Rows(*plan.problem.setup.data).threshold
 

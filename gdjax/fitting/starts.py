@@ -66,6 +66,7 @@ def explorer(
     linear = linear_parameters(objective.program, objective.layout)
     bounded = bool(np.isfinite([parameters.low[list(linear)], parameters.high[list(linear)]]).any())
     terrain.objective = replace(objective, loss=SQUARED, projected=linear, bounded=bounded)
+    terrain.method = LevenbergMarquardt(terrain.method.bounded, undamped=linear)
     low, high = read_limits(region, parameters.layout, "region")
     prior = Prior.of(regression, np.maximum(low, parameters.low), np.minimum(high, parameters.high))
     drawn = np.isnan(guess).any(axis=0) if np.isnan(guess).any() else np.ones(guess.shape[1], bool)

@@ -17,7 +17,11 @@ from gdjax.problem.objective import Objective, Setup
 
 # In units of each parameter. Short first steps leave a start in the basin where it was drawn.
 FIRST_STEP = 1 / 256
-GROWTH = 4.0
+
+
+def grown(step: Array) -> Array:
+    """The longest step after one of this length: far longer at first, then within reason."""
+    return jnp.minimum(4 * step, 1 / 32 + 2 * step)
 
 
 class Line(NamedTuple):
@@ -73,10 +77,10 @@ class QuasiNewton(Method):
         direction = jnp.where(accept, jnp.where(free, -newton, 0), line.direction)
 
         moved = jnp.where(accept, jnp.max(jnp.abs(taken) / setup.unit), 0)
-        reach = jnp.maximum(line.reach, GROWTH * moved)
+        reach = jnp.maximum(line.reach, grown(moved))
         span = jnp.max(jnp.abs(direction) / setup.unit)
         # A step that left the slope as steep was too short, whatever H says.
-        wanted = jnp.maximum(span, jnp.where(steep & ~curved, GROWTH * moved, 0))
+        wanted = jnp.maximum(span, jnp.where(steep & ~curved, grown(moved), 0))
         opening = jnp.where(scaled, jnp.minimum(wanted, reach), reach) / span
 
         short = jnp.where(accept, 0, jnp.where(lower, line.length, line.short))

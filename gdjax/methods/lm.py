@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gdjax.methods.linalg import diagonal, dot, restrict, solve
@@ -26,6 +27,8 @@ class LevenbergMarquardt(TrustRegion):
     D remembers the diagonal of J'WJ, which makes steps free of units and holds back a parameter
     that is losing its effect. It forgets slowly, or long valleys would take thousands of steps.
     """
+
+    undamped: tuple[int, ...] = ()  # parameters that the objective solves for exactly
 
     def default_max_steps(self, size: int) -> int:
         return 2000
@@ -55,6 +58,9 @@ class LevenbergMarquardt(TrustRegion):
         rise = jnp.where(gain == 0, 2 * region.rise, 2)
         own = diagonal(model.matrix)
         weights = jnp.maximum(own, jnp.where(gain == 0, 1, 0.5) * region.weights)
+        if self.undamped:
+            exact = np.isin(np.arange(len(own)), self.undamped)
+            weights = jnp.where(exact, own * (8 * eps / amount), weights)
         free &= weights > 0
         damped = model.matrix + jnp.eye(len(own), dtype=own.dtype) * (amount * weights)
         step, pivots = solve(restrict(damped, free), jnp.where(free, -model.gradient, 0))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from gdjax.methods.linalg import diagonal, restrict
-from gdjax.methods.line_search import FIRST_STEP, GROWTH
+from gdjax.methods.line_search import FIRST_STEP, grown
 from gdjax.methods.trust_region import Quadratic, TrustRegion
 from gdjax.problem.objective import Setup
 
@@ -41,10 +41,8 @@ class Newton(TrustRegion):
     def propose(
         self, model: Quadratic, free: Array, region: Ball, gain: Array, setup: Setup
     ) -> tuple[Array, Ball, Array]:
-        grown = jnp.where(
-            gain > 0.75, jnp.maximum(region.radius, GROWTH * region.used), region.radius
-        )
-        radius = jnp.where(gain < 0.25, region.used / 4, grown)
+        kept = jnp.maximum(region.radius, jnp.where(gain > 0.75, grown(region.used), 0))
+        radius = jnp.where(gain < 0.25, region.used / 4, kept)
         eps, tiny = jnp.finfo(radius.dtype).eps, jnp.finfo(radius.dtype).tiny
 
         # A parameter far stiffer than the rest would round their eigenvalues away: shrink its unit.

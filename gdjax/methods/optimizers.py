@@ -32,8 +32,7 @@ def _momentum(learning_rate: Any, momentum: float = 0.9, nesterov: bool = False)
 def optimizers() -> dict[str, Callable[..., Any]]:
     """Every first-order optimizer that optax names, and the two of the classroom."""
     found = {"gd": _gd, "momentum": _momentum}
-    for name in optax.__all__:
-        maker = getattr(optax, name)
+    for name, maker in sorted(vars(optax).items()):
         home = getattr(getattr(maker, "func", maker), "__module__", None)
         if home == optax.adam.__module__ and name.islower() and name != "lbfgs":
             found[name] = maker
@@ -47,7 +46,7 @@ def settings_of(name: str) -> list[str]:
 
 def _schedule(spec: Mapping[str, Any], max_steps: int) -> Callable[[Any], Any]:
     known = {n.removesuffix("_schedule"): n for n in optax.__all__ if n.islower()}
-    known = {k: n for k, n in known.items() if hasattr(optax.schedules, n) and "inject" not in n}
+    known = {k: n for k, n in known.items() if n in vars(optax.schedules) and "inject" not in n}
     settings = dict(spec)
     name = str(settings.pop("schedule", "")).removesuffix("_schedule")
     if name not in known:

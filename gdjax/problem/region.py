@@ -52,24 +52,31 @@ class Region:
         fractions[..., log] = along
         return np.clip(fractions, self.low, self.high, out=fractions)
 
+    @property
+    def independent_every(self) -> int:
+        """Every so many drawn starts, one is independent of all others."""
+        return 1 if len(self.low) > _LATTICE_DIMENSIONS else 4
+
     def draw(self, seed: int, first: int, count: int) -> np.ndarray:
         """Starts number `first` onward of the seed's endless sequence.
 
-        In few dimensions it is a randomly shifted Kronecker lattice, whose every prefix covers the
-        region evenly; in many, the starts are independent.
+        In few dimensions, three in four lie on a randomly shifted Kronecker lattice, whose every
+        prefix covers the region evenly. The others are independent, as `unseen` needs.
         """
-        size = len(self.low)
+        size, every = len(self.low), self.independent_every
+        groups = np.arange(first // every, -(-(first + count) // every))
         generator = np.random.Generator(bits := np.random.PCG64(seed))
-        if size > _LATTICE_DIMENSIONS:
-            bits.advance(first * size)
-            return self.place(generator.random((count, size)))
+        shift = generator.random(size)
+        bits.advance(int(groups[0]) * size)
+        fractions = np.empty((len(groups), every, size))
+        fractions[:, 0] = generator.random((len(groups), size))
         root = 2.0
         for _ in range(40):
             root = (1 + root) ** (1 / (size + 1))
-        fractions = np.arange(first, first + count)[:, None] * root ** -np.arange(1.0, size + 1)
-        fractions += generator.random(size)
-        fractions -= np.floor(fractions)
-        return self.place(fractions)
+        for member, axis in np.ndindex(every - 1, size * (every > 1)):
+            along = ((every - 1) * groups + member) * root ** -(axis + 1.0) + shift[axis]
+            fractions[:, member + 1, axis] = along - np.floor(along)
+        return self.place(fractions.reshape(-1, size)[first % every :][:count])
 
     def redraw(self, seed: int, attempt: int, numbers: np.ndarray) -> np.ndarray:
         """Other starts for those with these `numbers`, whichever others are redrawn with them."""

@@ -62,6 +62,10 @@ def animate(result: Any) -> Animation:
     if frames is not None:
         moments, paths, longest = result.samples["frame_steps"], paths[:1], paths[0][0]
         fit_figures.draw_points(views[1], result)
+        views[1].update_datalim(
+            [(result.samples["x"][0], np.nan_to_num(canvas.finite(np.real(frames[0]).flat[0])))]
+        )
+        views[1].autoscale_view()
         views[1].set(xlim=views[1].get_xlim(), ylim=views[1].get_ylim())
         [fitted] = views[1].plot([], [], color=BEST, lw=2, animated=True)
         canvas.finished(views[1], fit_figures.variables(result)[0][0], result.setting.seen.y_name)

@@ -217,7 +217,7 @@ def histograms(fits: Any, ax: Any = None) -> Any:
         if (values := fits.estimates.values[fits.success, at]).size:
             low, high = np.quantile(values, [0.001, 0.999])
             margin = max((high - low) / 20, 1e-9 * abs(high), 1e-300)
-            view.hist(values, 40, (low - margin, high + margin), color=OTHER)
+            view.hist(values, 40, range=(low - margin, high + margin), color=OTHER)
         view.tick_params(labelsize="x-small")
         figure = canvas.finished(
             view, fits.names[at], None if view.get_subplotspec().colspan.start else "data sets"

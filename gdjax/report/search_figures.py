@@ -126,11 +126,7 @@ def draw_contours(ax: Any, result: Any) -> Any:
 
 
 def _plane_title(result: Any) -> str:
-    return (
-        result.settings["title"]
-        if result.layout.size == 2
-        else "The other parameters are at their best values"
-    )
+    return result.settings["title"] + " (the rest at their best)" * (result.layout.size > 2)
 
 
 def contours(result: Any, ax: Any = None, every: int | None = None) -> Any:
@@ -146,20 +142,14 @@ def contours(result: Any, ax: Any = None, every: int | None = None) -> Any:
             *path[0, :2], "o", mfc="white", mec=INK, ms=5, zorder=4, label=None if at else "start"
         )
         stride = every or (10 if steps[-1] > 30 else 1) * max(1, int(steps[-1]) // 300)
-        marks = path[
-            np.unique(np.searchsorted(steps, [*range(0, steps[-1], stride), steps[-1]])), :2
-        ]
-        shown = ax.transLimits.transform(ax.transScale.transform(marks))
-        for tail, head, length in zip(
-            marks, marks[1:], np.hypot(*np.diff(shown, axis=0).T), strict=False
-        ):
-            if 0.015 < length < 2:
-                ax.annotate(
-                    "",
-                    head,
-                    tail,
-                    arrowprops={"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0},
-                )
+        marks = np.unique(np.searchsorted(steps, [1, *range(stride, steps[-1], stride)]))
+        shown = ax.transLimits.transform(ax.transScale.transform(path[:, :2]))
+        apart = np.hypot(*np.diff(shown[[0, *marks]], axis=0).T)
+        for mark in marks[(apart > 0.02) & (apart < 2)]:
+            style = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0}
+            ax.annotate(
+                "", path[mark, :2], path[mark - 1, :2], arrowprops={**style, "mutation_scale": 14}
+            )
     _mark_minima(ax, result, *result.survey.minima.x.T[:2])
     return canvas.finished(
         ax, result.layout.name(0), result.layout.name(1), _plane_title(result), legend=True

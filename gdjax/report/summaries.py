@@ -219,15 +219,17 @@ def of_sweep(sweep: Any) -> Summary:
         verdict += f" The lowest cost is {number(frame['cost'][best])}, reached best in row {best} ({where})."
     results = list(frame.columns[len(axes) :])
     point = results[1 : results.index("minima")]
-    shown = frame.drop(columns=[*point[3:], "error", "rss"], errors="ignore").reset_index(
+    shown = frame.drop(columns=[*(point if len(point) > 4 else []), "error", "rss"], errors="ignore").reset_index(
         names="row"
     )
     for share in "converged", "diverged", "reached_lowest":
         shown[share] = ["" if np.isnan(value) else percent(value) for value in shown[share]]
     if (status == "converged").all():
         shown = shown.drop(columns="status")
+    if not (frame["minima"] > 0).any():
+        shown = shown.drop(columns=["minima", "converged", "reached_lowest"])
     rows = np.unique(
-        [*np.linspace(0, len(shown) - 1, min(len(shown), 20)).round().astype(int), best or 0]
+        [*np.linspace(0, len(shown) - 1, len(shown) if len(shown) <= 30 else 16).round().astype(int), best or 0]
     )
     table = frame_table(shown.iloc[rows], len(rows), "")
     table.words -= {
@@ -245,14 +247,13 @@ def of_sweep(sweep: Any) -> Summary:
         )
     for reason, count in frame["error"].value_counts().iloc[:5].items():
         notes.append(f"{counted(count, 'cell')} failed: {reason}")
-    if unsettled := int(((frame["converged"] == 0) & (status != "failed")).sum()):
+    settings = next(group["settings"] for group in sweep.outline["groups"] if not group["error"])
+    if settings["tol"] != 0 and (unsettled := int((frame["converged"] == 0).sum())):
         notes.append(
             f"In {counted(unsettled, 'cell')} no run converged; there, cost is the lowest end point."
         )
-    title = next(
-        group["settings"]["title"] for group in sweep.outline["groups"] if not group["error"]
-    )
-    return Summary(f"A sweep of {title}", verdict, [table], [], notes)
+    
+    return Summary(f"A sweep of {settings['title']}", verdict, [table], [], notes)
 
 
 def of_any(result: Any) -> Summary:

@@ -41,11 +41,19 @@ def _along(sweep: Any, axis: str | None) -> tuple[str, Any]:
     rows = table[table[axis].notna() & table["converged"].notna()]
     if rows.empty:
         raise Error("No cell along that axis has run.")
-    like = rows.loc[sweep.best if sweep.best in rows.index else rows.index[0]]
+    surest = rows.sort_values(["reached_lowest", "median_steps"], ascending=[False, True])
+    like = surest.loc[sweep.best if sweep.best in rows.index else surest.index[0]]
     for name in {*numeric, *others} - {axis}:
         rows = rows[(rows[name] == like[name]) | rows[name].isna()]
     rows = rows.drop_duplicates(axis).sort_values(axis)
     return axis, rows.iloc[canvas.thinned(len(rows), _MOST_CELLS)]
+
+
+def _titled(title: str, sweep: Any, axis: str, rows: Any) -> str:
+    """`title`, with the values that the other axes are held at."""
+    others = [name for part in swept_axes(sweep) for name in part if name != axis]
+    held = [f"{name} {rows[name].iloc[0]}" for name in others if rows[name].notna().all()]
+    return ", ".join([title, *held])
 
 
 def _is_log(values: Any) -> bool:
@@ -123,7 +131,10 @@ def outcomes(sweep: Any, ax: Any = None, axis: str | None = None) -> Any:
         handles=keys, fontsize="small", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False
     )
     return canvas.finished(
-        ax, axis, f"{name} at the start" if name else "share of starts", "How each start ends"
+        ax,
+        axis,
+        f"{name} at the start" if name else "share of starts",
+        _titled("How each start ends", sweep, axis, rows),
     )
 
 
@@ -243,4 +254,6 @@ def minima_along(sweep: Any, ax: Any = None, axis: str | None = None, parameter:
                 )
                 named.add(kind)
     ax.set_xscale("log" if _is_log(rows[axis]) else "linear")
-    return canvas.finished(ax, axis, name, "Where the minima lie", legend=True)
+    return canvas.finished(
+        ax, axis, name, _titled("Where the minima lie", sweep, axis, rows), legend=True
+    )

@@ -114,7 +114,7 @@ class Census:
             batch.minimum = renumbered[batch.minimum]
         return row[known:]
 
-    def survey(self, settled: np.ndarray) -> Survey:
+    def survey(self, settled: np.ndarray, drawn: bool) -> Survey:
         if self.minima is None:
             raise Error("There is no start to search from.", "starts")
         counted = [batch for batch in self.batches if batch.counted]
@@ -136,6 +136,7 @@ class Census:
             np.bincount(cell, minlength=self.cells) if self.cells > 1 else np.array([len(cell)]),
             np.bincount(np.concatenate([np.empty(0, int), *extra]), minlength=self.cells),
             settled,
+            np.full(self.cells, self.region.independent_every if drawn else 1),
         )
         return Survey(RunTable(*columns), self.minima, effort)
 

@@ -122,18 +122,19 @@ class _Trial:
             self.terrain, look, probes.bends(look, size), size, travel, self.cell[rows]
         )
         verdicts.margin[rows] = reading.margin
-        lower, downhill = reading.lower, reading.downhill
+        lower, clearly, downhill = reading.lower.copy(), reading.lower, reading.downhill
         verdicts.status[rows[~lower & reading.unbounded]] = Stop.DIVERGED
         verdicts.status[rows[~lower & reading.plateau]] = Stop.STALLED
         hollow = ~lower & (verdicts.status[rows] == Stop.RUNNING)
         ready = hollow & self.polished[rows]
         if ready.any():
-            lower[ready], downhill[ready] = self._kick(
-                rows[ready], reading.kicks[ready], size[ready]
+            fall, downhill[ready] = self._kick(
+                rows[ready], reading.kicks[ready], size[ready], reading.least[ready]
             )
+            lower[ready], clearly[ready] = fall > 0, fall > reading.margin[ready]
 
         if not self.escape:
-            verdicts.status[rows[lower & look.stationary]] = Stop.SADDLE
+            verdicts.status[rows[clearly & look.stationary]] = Stop.SADDLE
         onward = verdicts.status[rows] == Stop.RUNNING
         if onward.any():
             starts = np.where(lower[:, None], downhill, look.x)
@@ -152,9 +153,9 @@ class _Trial:
         self.polished[rows] = True
 
     def _kick(
-        self, rows: np.ndarray, kicks: np.ndarray, size: np.ndarray
+        self, rows: np.ndarray, kicks: np.ndarray, size: np.ndarray, least: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Settle the points that survive; give which did not, and where their kicks ended."""
+        """Settle the points that survive; for the others, give how far a kick fell, and where to."""
         verdicts = self.verdicts
         # A run that flew far out may look flat only because all forces vanish there.
         start, reach = self.start[rows], self.unit[rows]
@@ -179,13 +180,14 @@ class _Trial:
         elsewhere = away > np.maximum(length / 20, 4 * nearest)
         flat = (equal & elsewhere)[:, :-1].any(axis=1)
         change[~flat, -1] = np.inf
-        lower = ((change < -margin) & elsewhere).any(axis=1)
+        fall = np.where((change < -least[:, None]) & elsewhere, -change, 0)
+        lower = fall.any(axis=1)
 
         verdicts.status[rows[~lower]] = Stop.CONVERGED
         verdicts.flat[rows] = flat
         spread = np.where(elsewhere, 0, away)[:, :-1].max(axis=1, keepdims=True)
         verdicts.radius[rows] = (4 * spread + nearest) * size[:, 0]
-        return lower, landed[np.arange(count), change.argmin(axis=1)]
+        return fall.max(axis=1), landed[np.arange(count), fall.argmax(axis=1)]
 
 
 def _balanced(look: Look, size: np.ndarray) -> np.ndarray:

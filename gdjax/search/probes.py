@@ -31,7 +31,8 @@ class Reading:
     downhill: np.ndarray  # a point where it has fallen
     unbounded: np.ndarray  # an asymptote or a pole
     plateau: np.ndarray  # level on every ray
-    margin: np.ndarray
+    margin: np.ndarray  # costs closer than this are equal
+    least: np.ndarray  # a fall of less than this is not even worth following
     kicks: np.ndarray  # (point, kick, parameter): nearby points in the same basin
 
 
@@ -153,7 +154,13 @@ def read(
 
     plateau = level.all(axis=(1, 2)) & (low < high).any(axis=1)
     margin = noise + 1e-2 * finest
-    return Reading(lower, np.clip(downhill, low, high), asymptote | pole, plateau, margin, kicks)
+    # The rise at the distance that a polished run may still be off by, at each ray's own power.
+    shrink = np.minimum(np.abs(rises[..., 0] / rises[..., 1]), 0.25) ** (np.log(1e5) / np.log(4))
+    least = noise + largest(np.where(jumps, 0, rises[..., 0] * shrink))
+    least = np.minimum(least, margin) if tol < 1e-6 else margin
+    return Reading(
+        lower, np.clip(downhill, low, high), asymptote | pole, plateau, margin, least, kicks
+    )
 
 
 def _scan(

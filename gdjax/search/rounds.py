@@ -60,7 +60,7 @@ def _automatic(census: Census, problem: Problem, seed: int) -> Survey:
         settled[active] = ~_still_finding(census, active)
         affordable = (2 * spent <= BUDGET) & (2 * total <= MOST_AUTOMATIC_STARTS)
         active = active[(~settled & affordable)[active]]
-    return census.survey(settled)
+    return census.survey(settled, drawn=True)
 
 
 def _still_finding(census: Census, cells: np.ndarray) -> np.ndarray:
@@ -81,4 +81,4 @@ def search(census: Census, problem: Problem, starts: object, seed: int) -> Surve
         _add_drawn(census, problem, seed, 0, starts, cells)
     else:
         return _automatic(census, problem, seed)
-    return census.survey(np.zeros(census.cells, bool))
+    return census.survey(np.zeros(census.cells, bool), drawn=isinstance(starts, int))

@@ -28,6 +28,7 @@ class Effort(NamedTuple):
     starts: np.ndarray
     face_starts: np.ndarray
     settled: np.ndarray  # an automatic search stopped for want of new minima, not of budget
+    independent_every: np.ndarray  # see Region
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,17 @@ class Survey:
 
     @cached_property
     def unseen(self) -> np.ndarray:
-        """Good and Turing's estimate: the share of starts that found a minimum no other did.
+        """Good and Turing's estimate: the share of starts that found a minimum no other run did.
 
-        One is added above and below, since seeing none does not make the chance zero.
+        Evenly spread starts avoid each other's basins and would inflate it, so only the
+        independent ones are asked. One start's worth is added: seeing none is no proof of none.
         """
-        lone = np.bincount(self.minima.cell[self.counts == 1], minlength=len(self.effort.starts))
-        return (lone + 1) / (self.effort.starts + 1)
+        estimates = []
+        lone = np.append(self.counts == 1, False)
+        for first, last, every in zip(self.run_edges, self.run_edges[1:], self.effort.independent_every, strict=False):
+            share = np.mean(lone[self.runs.minimum[first:last:every]])
+            estimates.append((share * (last - first) + 1) / (last - first + 1))
+        return np.array(estimates)
 
     @cached_property
     def lowest_unfinished(self) -> np.ndarray:

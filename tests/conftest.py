@@ -1,0 +1,81 @@
+"""JAX's silent mistakes fail these tests: rank promotion raises, and compilations are counted."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+matplotlib.use("Agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=30, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+_compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, seconds, **_: (
+        _compiled.append(event) if event.endswith("backend_compile_duration") else None
+    )
+)
+
+
+@pytest.fixture
+def compilations():
+    """A function that gives how many programs XLA has compiled since it was last called."""
+
+    def since():
+        count = len(_compiled)
+        _compiled.clear()
+        return count
+
+    since()
+    return since
+
+
+@pytest.fixture
+def reference_data():
+    if not (folder := os.environ.get("GDJAX_REFERENCE_DATA")):
+        pytest.skip(
+            "GDJAX_REFERENCE_DATA is not set. The files are published at "
+            "https://www.itl.nist.gov/div898/strd/ and https://www.statlearning.com/s/Advertising.csv"
+        )
+    return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def run_cli(capsys, monkeypatch, tmp_path):
+    """Run the command line in this process, in an empty folder; gives (code, out, err)."""
+    from gdjax import cli
+
+    monkeypatch.setattr(cli, "_keep_compiled_programs", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        with pytest.raises(SystemExit) as stop:
+            cli.app([str(word) for word in words], prog_name="gdjax")
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def child_environment(tmp_path_factory):
+    """For processes of their own, which share one cache of compiled programs."""
+    return {
+        **os.environ,
+        "MPLBACKEND": "Agg",
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
+    }

@@ -1,0 +1,79 @@
+"""The manual's examples run, and print what it says that they print."""
+
+import ast
+import doctest
+import importlib
+import re
+import shutil
+
+import pytest
+from conftest import ROOT
+
+from gdjax.experiment import schema
+from gdjax.experiment.config import read_config
+from gdjax.problem import costs
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+LAYERS = [
+    "errors",
+    "storage",
+    "report",
+    "problem",
+    "methods",
+    "engine",
+    "search",
+    "fitting",
+    "experiment",
+    "cli",
+]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.stem
+)
+def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys, request):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "configs", "configs")
+    if "Advertising.csv" in page.read_text():
+        shutil.copy(
+            request.getfixturevalue("reference_data") / "advertising.csv", "Advertising.csv"
+        )
+    names = {}
+    try:
+        for code, shown in EXAMPLE.findall(page.read_text()):
+            exec(code, names)
+            assert sorted(capsys.readouterr().out.split()) == sorted(shown.split())  # ties may swap
+    finally:
+        costs.COSTS.pop("double_well", None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["search.minimize", "fitting.fit", "fitting.many", "fitting.compare", "experiment.sweep"],
+)
+def test_docstring_examples(name):
+    outcome = doctest.testmod(importlib.import_module(f"gdjax.{name}"))
+    assert outcome.attempted and not outcome.failed
+
+
+def test_the_config_reference_is_the_schemas(tmp_path):
+    page = (ROOT / "docs/config.md").read_text()
+    assert page.endswith(schema.reference())
+    assert (ROOT / "docs/config.schema.json").read_text() == schema.json_schema()
+    (tmp_path / "c.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    assert read_config(tmp_path / "c.yaml").values["starts"] == 1024
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_imports_flow_one_way():
+    for path in (ROOT / "gdjax").rglob("*.py"):
+        if (own := path.relative_to(ROOT / "gdjax").parts[0].removesuffix(".py")) in LAYERS:
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("gdjax."):
+                    assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(own), path

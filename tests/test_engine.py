@@ -1,0 +1,150 @@
+"""Compilation, batching, devices and interruption."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from pytest import approx
+
+import gdjax
+from gdjax.engine.batching import each_lane
+from gdjax.problem import program
+from gdjax.report import progress
+
+
+def test_changed_data_is_never_stale():
+    d = np.array([1.0, 2.0, 3.0])
+
+    def cost(p):
+        return jnp.sum((p - d) ** 2)
+
+    assert gdjax.minimize(cost, 0.0).x == approx(2)
+    d += 10
+    assert gdjax.minimize(cost, 0.0).x == approx(12)
+
+
+def test_a_new_lambda_compiles_nothing_and_keeps_nothing(compilations):
+    def solve(c):
+        return gdjax.minimize(lambda p: (p - c) ** 2 * 1.5, 0.0).x
+
+    solve(0.5)
+    assert compilations() > 0
+    kept = len(program._programs)
+    assert [solve(float(c)) for c in range(1, 201)] == approx(range(1, 201))
+    assert compilations() == 0 and len(program._programs) == kept
+
+
+def test_a_new_rate_bound_or_count_of_starts_compiles_nothing(compilations):
+    gdjax.minimize("himmelblau", bounds=[(-5, 5)] * 2, starts=100, method="gd", learning_rate=0.01)
+    compilations()
+    result = gdjax.minimize(
+        "himmelblau",
+        bounds=[(-4, 4)] * 2,
+        starts=70_000,
+        method="gd",
+        learning_rate=0.005,
+        max_steps=900,
+    )
+    assert compilations() == 0 and len(result.minima) == 4
+
+
+def test_a_run_does_not_depend_on_its_batch():
+    starts = np.random.default_rng(0).uniform(-5, 5, (40_000, 2))
+    everyone = gdjax.minimize("himmelblau", starts=starts).runs
+    for rows in slice(39_990, None), slice(None, None, -997), slice(5, 6):
+        some = gdjax.minimize("himmelblau", starts=starts[rows]).runs
+        assert some.x == approx(everyone.x[rows], abs=1e-9)
+        assert (some.steps == everyone.steps[rows]).all()
+
+
+def test_lanes_along_the_last_axis_agree_with_vmap():
+    table = np.arange(6.0).reshape(2, 3)
+
+    def function(x, k):
+        grid = jnp.sin(x[:, None] * table) + jnp.max(x)
+        return jnp.cumsum(grid, axis=1)[k] @ table[0], jnp.where(x > 0, x, 2.0).min(), jnp.ones(2)
+
+    x, k = np.random.default_rng(0).normal(size=(2, 16)).astype("f4"), np.arange(16, dtype="i4") % 2
+    for ours, theirs in zip(
+        each_lane(function, 16, x, k), jax.vmap(function, -1, -1)(x, k), strict=True
+    ):
+        assert np.asarray(ours) == approx(np.asarray(theirs), rel=1e-5)
+
+
+def test_long_work_shows_a_bar_only_when_asked_or_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    gdjax.minimize("himmelblau", starts=100)
+    assert capsys.readouterr().err == ""
+    gdjax.minimize("himmelblau", starts=100, progress=True)
+    assert "100/100" in capsys.readouterr().err
+
+
+SEVERAL_DEVICES = """
+import jax, gdjax
+from gdjax.engine import compiled
+jax.config.update("jax_num_cpu_devices", 3)
+arguments = dict(over={"learning_rate": [0.002, 0.01]}, starts=30_000, method="gd")
+one = gdjax.sweep("himmelblau", device="cpu:0", **arguments).table
+assert gdjax.sweep("himmelblau", **arguments).table.equals(one)
+print(len({key[0][-1] for key in compiled._built}))
+"""
+
+
+def test_all_devices_share_the_work(child_environment):
+    done = subprocess.run(
+        [sys.executable, "-c", SEVERAL_DEVICES],
+        capture_output=True,
+        text=True,
+        env={**child_environment, "JAX_PLATFORMS": "cpu"},
+    )
+    assert done.stdout.strip() == "3", done.stderr
+
+
+ENDLESS = """
+import signal, sys, gdjax
+signal.signal(signal.SIGINT, signal.default_int_handler)
+options = dict(starts=int(sys.argv[1]), method="gd", learning_rate=1e-3, tol=0)
+gdjax.minimize("himmelblau", max_steps=1, **options)
+print("running", flush=True)
+gdjax.minimize("himmelblau", max_steps=2_000_000_000, **options)
+"""
+
+
+@pytest.mark.parametrize("starts", [1, 100_000])
+def test_ctrl_c_stops_work_that_would_take_hours(starts, child_environment):
+    command = [sys.executable, "-c", ENDLESS, str(starts)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=child_environment
+    ) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(0.5)
+            child.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in child.communicate(timeout=15)[1]
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import gdjax.cli", "jax numpy"),
+        (
+            "import gdjax; gdjax.minimize, gdjax.fit, gdjax.sweep",
+            "optax scipy.stats pandas matplotlib pydantic rich",
+        ),
+    ],
+)
+def test_imports_stay_light(code, absent):
+    listing = f"{code}; import sys; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", listing], capture_output=True, text=True, check=True
+    ).stdout
+    assert not set(absent.split()) & set(loaded.split())

@@ -1,0 +1,150 @@
+"""Standard errors, intervals and bands; many fits; comparisons."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.stats
+from pytest import approx
+
+import gdjax
+
+DX, DY = np.arange(-2.0, 3), np.array([-2.9, -1.2, 1, 3.2, 4.9])
+T = np.linspace(0, 5, 40)
+FORMULA, GUESS = "a*exp(-k*x) + c", {"a": 1, "k": 1, "c": 1}
+DECAY = 3 * np.exp(-0.7 * T) + 1 + np.random.default_rng(0).normal(0, 0.1, 40)
+
+
+def decay(x, a, k, c):
+    return a * np.exp(-k * x) + c
+
+
+@pytest.mark.parametrize("method", ["auto", "lm"])
+def test_errors_of_a_line(method):
+    found = gdjax.fit("a + b*x", DX, DY, method=method)
+    assert found.rss == approx(0.1) and list(found.stderr.values()) == approx(
+        [0.08165, 0.05774], abs=1e-5
+    )
+    assert (found.rmse, found.r2, found.aic) == approx(
+        (0.02**0.5, 1 - 0.1 / 40.1, 5 * np.log(0.02) + 4)
+    )
+    absolute = gdjax.fit("a + b*x", DX, DY, sigma=0.5, method=method)
+    assert list(absolute.stderr.values()) == approx([0.22361, 0.15811], abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["auto", "lm"])
+def test_parameters_that_trade_off_have_infinite_errors_and_are_named(method):
+    found = gdjax.fit("a + (b + c)*x", DX, DY, method=method)
+    assert found.success and found.params["a"] == approx(1)
+    assert found.stderr == approx({"a": 0.08165, "b": np.inf, "c": np.inf}, abs=1e-5)
+    assert "do not determine b, c" in found.notes[0]
+
+
+def test_a_parameter_at_its_bound_has_no_ordinary_error():
+    found = gdjax.fit("a + b*x", DX, DY, bounds={"b": (None, 1.5)})
+    assert found.params == approx({"a": 1, "b": 1.5}) and found.at_bound == ["b"]
+    assert (
+        np.isnan(found.stderr["b"])
+        and np.isfinite(found.stderr["a"])
+        and "at a bound" in str(found)
+    )
+
+
+def test_weighted_covariance_agrees_with_scipy():
+    sigma = 0.05 + T / 50
+    values, covariance = scipy.optimize.curve_fit(decay, T, DECAY, [1, 1, 1], sigma, True)
+    found = gdjax.fit(FORMULA, T, DECAY, guess=GUESS, sigma=sigma)
+    assert list(found.params.values()) == approx(values, rel=1e-5)
+    assert found.covariance == approx(covariance, rel=1e-4) and np.diag(
+        found.correlation
+    ) == approx(1)
+
+
+def test_bands_of_a_line_match_the_textbook():
+    found, t = gdjax.fit("linear", DX, DY), scipy.stats.t.ppf(0.95, 3)
+    leverage = 1 / 5 + 3**2 / 10
+    for kind, extra in ("confidence", 0), ("prediction", 1):
+        half = t * np.sqrt(0.1 / 3 * (leverage + extra))
+        assert found.band(3.0, 0.9, kind) == approx((7 - half, 7 + half))
+    assert gdjax.fit("a + b*x", DX, DY, method="lm").band([3.0], 0.9)[0] == approx(
+        found.band([3.0], 0.9)[0]
+    )
+
+
+def test_a_profile_interval_ends_where_the_refitted_cost_crosses_its_level():
+    found = gdjax.fit(FORMULA, T[:20], DECAY[:20], guess=GUESS)
+    low, high = found.interval(method="profile")["c"]
+    assert found.params["c"] - low > 1.3 * (high - found.params["c"])
+    for end in low, high:
+        held = gdjax.fit(FORMULA, T[:20], DECAY[:20], guess=found.params, fixed={"c": end})
+        assert np.sqrt(17 * (held.rss / found.rss - 1)) == approx(
+            scipy.stats.t.ppf(0.975, 17), rel=0.01
+        )
+
+
+@pytest.mark.parametrize("model", [FORMULA, "a + k*x + c*x**2"])
+def test_the_bootstrap_agrees_with_the_standard_errors_where_both_hold(model):
+    x = np.linspace(0, 5, 400)
+    exact = decay(x, 3, 0.7, 1) if model == FORMULA else x**2
+    found = gdjax.fit(model, x, exact + np.random.default_rng(1).normal(0, 0.1, 400), guess=GUESS)
+    normal, resampled = found.interval(), found.interval(method="bootstrap", samples=600)
+    for name in normal:
+        assert resampled[name] == approx(normal[name], abs=0.5 * found.stderr[name])
+
+
+def test_intervals_cover_95_percent():
+    ys = decay(T, 3, 0.7, 1) + np.random.default_rng(2).normal(0, 0.1, (10_000, 40))
+    sides = gdjax.fit_many(FORMULA, T, ys, guess=GUESS).interval()
+    for name, truth in {"a": 3, "k": 0.7, "c": 1}.items():
+        assert 0.94 <= np.mean((sides[name][0] <= truth) & (truth <= sides[name][1])) <= 0.96
+
+
+def test_each_of_many_fits_equals_its_own_fit_and_a_bad_one_disturbs_no_other(tmp_path):
+    ys = np.array([DECAY, np.where(T > 2, np.nan, DECAY), 1e-9 * DECAY, 2 * DECAY - 5])
+    fits = gdjax.fit_many(FORMULA, T, ys, guess={"a": [1, 1, 1e-9, 1], "k": 1, "c": 0})
+    assert fits.status.tolist() == ["converged", "non_finite", "converged", "converged"]
+    assert np.isnan([fits.params["k"][1], fits.stderr["k"][1]]).all()
+    for row in 0, 2, 3:
+        alone = gdjax.fit(FORMULA, T, ys[row])
+        for name in GUESS:
+            assert fits.params[name][row] == approx(alone.params[name], rel=1e-5, abs=0)
+            assert fits.stderr[name][row] == approx(alone.stderr[name], rel=1e-4, abs=0)
+        assert (fits.rss[row], fits.aic[row]) == approx((alone.rss, alone.aic), abs=0)
+    loaded = gdjax.load(fits.save(tmp_path / "many"))
+    assert loaded.to_frame().equals(fits.to_frame()) and str(loaded) == str(fits)
+    assert loaded.predict(T)[3] == approx(2 * loaded.predict(T)[0] - 5, rel=1e-5)
+
+
+def test_many_fits_need_no_guess():
+    generator, x = np.random.default_rng(3), np.linspace(400, 700, 120)
+    centres, widths = generator.uniform(420, 680, 200), generator.uniform(4, 20, 200)
+    ys = 5 * np.exp(-(((x - centres[:, None]) / widths[:, None]) ** 2) / 2) + generator.normal(
+        0, 0.1, (200, 120)
+    )
+    fits = gdjax.fit_many("gaussian", x, ys)
+    assert fits.success.all()
+    assert fits.params["center"] == approx(centres, abs=1) and fits.params["width"] == approx(
+        widths, abs=1
+    )
+
+
+def test_many_linear_fits_take_a_sigma_for_each():
+    fits = gdjax.fit_many("linear", 1.7e9 + DX, [DY, 2 * DY], sigma=[[0.5], [1.0]])
+    assert fits.params["slope"] == approx([2, 4]) and fits.stderr["slope"] == approx(
+        [0.15811, 0.31623], abs=1e-5
+    )
+
+
+def test_compare_chooses_the_true_model_and_its_folds_are_honest():
+    comparison = gdjax.compare(["linear", FORMULA], T, DECAY, folds=40)
+    assert comparison.best == FORMULA and comparison.table["aic"].idxmin() == 1
+    design = np.column_stack([T**0, T])
+    leverage = np.diag(design @ np.linalg.pinv(design))
+    left_out = comparison.fits["linear"].residuals / (1 - leverage)
+    assert comparison.table["cv_error"][0] == approx(np.mean(left_out**2))
+    refits = [
+        scipy.optimize.curve_fit(decay, np.delete(T, i), np.delete(DECAY, i), [3, 1, 1])[0]
+        for i in range(40)
+    ]
+    assert comparison.table["cv_error"][1] == approx(
+        np.mean((decay(T, *np.transpose(refits)) - DECAY) ** 2), rel=1e-4
+    )
