@@ -55,7 +55,8 @@ def main(folder, source):
     error = max(abs(run.runs.x[name][0] - run.x[name]) for name in run.x)
     grid = (80 / (2 * error)) ** 3
     print(
-        f"A grid over (a, b, c) in [-40, 40], as accurate ({error:.3f}), takes {grid:.1e} evaluations."
+        f"A grid over (a, b, c) in [-40, 40], as accurate ({error:.3f}), takes {grid:.1e}"
+        " evaluations."
     )
     raw, scaled = condition_number(table[["TV", "radio"]]), condition_number(standardized(table))
     print(f"The Hessian's condition number is {scaled:.1f} standardized, against {raw:,.0f}.")

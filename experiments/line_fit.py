@@ -26,7 +26,8 @@ def main(folder):
     )
     mse = line.search.runs.path_cost[0]
     print(
-        f"The MSE is {mse[0]:.2f} at the start, {mse[1]:.2f} after one step, {mse[-1]:.3f} at the end."
+        f"The MSE is {mse[0]:.2f} at the start, {mse[1]:.2f} after one step, {mse[-1]:.3f} at the"
+        " end."
     )
     print(line)
 

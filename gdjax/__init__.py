@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from gdjax.fitting.fit import Fit, fit
     from gdjax.fitting.many import Fits, fit_many
     from gdjax.fitting.models import register_model
+    from gdjax.problem.costs import register_cost
     from gdjax.report import figures
     from gdjax.report.page import write_report
-    from gdjax.problem.costs import register_cost
     from gdjax.search.minimize import minimize
     from gdjax.search.result import Minimum, Result
 

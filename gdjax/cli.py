@@ -77,7 +77,7 @@ def _keep_compiled_programs() -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("gdjax")
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,7 @@ class Plain(list[Any]):
 
 
 def plain(value: Any) -> Any:
-    """`value` as strict JSON, which has no NaN or infinity: those become the strings float reads."""
+    """`value` as strict JSON, in which NaN and infinity become the strings that float reads."""
     if isinstance(value, Plain):
         return value
     if isinstance(value, np.ndarray | np.generic):

@@ -121,7 +121,10 @@ def test_a_config_error_gives_file_line_key_and_mend(text, message, run_cli):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_as_people_save_it(encoding, tmp_path):
-    text = "# µ\r\n\r\nCost: x**2\r\nLearning-Rate: 1e-3\r\nrecord: yes\r\nbounds: [-inf, None]\r\nseed:\r\n"
+    text = (
+        "# µ\r\n\r\nCost: x**2\r\nLearning-Rate: 1e-3\r\nrecord: yes\r\nbounds: [-inf,"
+        " None]\r\nseed:\r\n"
+    )
     (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
     expected = {
         "cost": "x**2",

@@ -107,7 +107,12 @@ def test_an_exception_while_running_fails_only_its_own_cell():
         return a
 
     def cost(x, a):
-        return (x - jax.pure_callback(refuse, jax.ShapeDtypeStruct((), a.dtype), a, vmap_method="sequential")) ** 2
+        return (
+            x
+            - jax.pure_callback(
+                refuse, jax.ShapeDtypeStruct((), a.dtype), a, vmap_method="sequential"
+            )
+        ) ** 2
 
     table = gdjax.sweep(cost, 0.0, over={"a": [1.0, 2.0, 3.0]}).table
     assert table["x"][[0, 2]].tolist() == approx([1, 3]) and "unlucky" in table["error"][1]

@@ -125,4 +125,4 @@ def each_lane(function: Callable[..., Any], lanes: int, *arguments: Any) -> Any:
         else jnp.broadcast_to(jnp.expand_dims(array, -1), (*jnp.shape(array), lanes))
         for array, varies, _ in _evaluate(closed, inputs, lanes)
     ]
-    return jax.tree.structure(shapes).unflatten(outputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdjax.problem.cells import Sharing
 from gdjax.engine.compiled import cached, compile_for, placed
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.pool import Carry, Pool
 from gdjax.methods.base import Method
+from gdjax.problem.cells import Sharing
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
 

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from gdjax.engine.batching import each_lane
-from gdjax.problem.cells import Sharing
 from gdjax.engine.compiled import cached, compile_for, padded, placed
 from gdjax.engine.hardware import Hardware
+from gdjax.problem.cells import Sharing
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
 
@@ -53,7 +53,7 @@ class _Map:
                     return taken[0] if lanes == 1 else jnp.moveaxis(taken, 0, -1)
 
                 inputs = jax.tree.map(take, (points, own))
-                found = each_lane(lambda *taken: row(*taken, shared), lanes, *inputs)
+                found = each_lane(lambda point, own: row(point, own, shared), lanes, *inputs)
                 return jax.lax.dynamic_update_slice_in_dim(
                     table, jnp.atleast_2d(found.T), at * lanes, 0
                 )
@@ -79,7 +79,7 @@ class _Map:
             part = table[:, at : at + output.size].reshape(len(table), *output.shape)
             parts.append(part.astype(output.dtype, copy=False))
             at += output.size
-        return self.tree.unflatten(parts)
+        return jax.tree.unflatten(self.tree, parts)
 
 
 def evaluate(

@@ -13,8 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from gdjax.engine.batching import each_lane
-from gdjax.problem.cells import Sharing
 from gdjax.methods.base import Method, Run, Stop
+from gdjax.problem.cells import Sharing
+
+_MOST_REJECTED = 400
 
 
 class Lane(NamedTuple):
@@ -23,6 +25,7 @@ class Lane(NamedTuple):
     unit: Array
     own: list[Array]
     slot: Array  # the run's row in the chunk; past its end for an idle lane
+    rejected: Array  # trials since the last accepted step
 
 
 class Carry(NamedTuple):
@@ -48,11 +51,16 @@ class Pool:
         start, unit = jnp.split(starts[slot], 2)
         own = [table[slot] for table in own]
         setup = self.sharing.join(shared, own)._replace(unit=unit)
-        return Lane(Run.at(start), self.method.init(start, setup), unit, own, slot)
+        return Lane(Run.at(start), self.method.init(start, setup), unit, own, slot, jnp.int32(0))
 
     def _step(self, lane: Lane, shared: list[Any]) -> Lane:
         setup = self.sharing.join(shared, lane.own)._replace(unit=lane.unit)
         run, memory = self.method.step(self.objective, lane.run, lane.memory, setup)
+        if not self.method.textbook:  # max_steps counts accepted steps, so alone it ends no loop
+            rejected = jnp.where(run.steps > lane.run.steps, 0, lane.rejected + 1)
+            stuck = (rejected > _MOST_REJECTED) & (run.status == Stop.RUNNING)
+            run = run._replace(status=jnp.where(stuck, jnp.int32(Stop.STALLED), run.status))
+            lane = lane._replace(rejected=rejected)
         running = lane.run.status == Stop.RUNNING
         run = jax.tree.map(lambda new, old: jnp.where(running, new, old), run, lane.run)
         return lane._replace(run=run, memory=memory)

@@ -140,7 +140,10 @@ class Config:
         except ValidationError as failure:
             key = str(failure.errors()[0]["loc"][0])
             example = json.dumps((keys[key].examples or [])[0]).replace('"', "")
-            message = f"{self.values[key]!r:.60} does not fit. {keys[key].description} For example: {key}: {example}"
+            message = (
+                f"{self.values[key]!r:.60} does not fit. {keys[key].description} For example:"
+                f" {key}: {example}"
+            )
             raise Error(message, key) from None
         for key in "record", "standardize", "progress":  # yes and no
             if isinstance(self.values.get(key), str):

@@ -24,7 +24,6 @@ FIT_KEYS = (
     *("model", "x", "y", "data", "guess", "bounds", "fixed", "sigma", "loss"),
     *("standardize", "batch_size", "region", "scale"),
 )
-_RANGES = {"linspace": np.linspace, "geomspace": np.geomspace}
 _NUMERIC_OPTIONS = ("learning_rate", "tol", "step_tol", "max_steps")
 
 
@@ -36,24 +35,24 @@ class Axis:
     values: list[Any]
 
 
+def _range(name: str, kind: str, low: float, high: float, count: Any) -> list[float]:
+    count = whole_number(count, f"The count of {name}", 1, MOST_CELLS)
+    if kind == "linspace":
+        return np.linspace(low, high, count).tolist()
+    if not low * high > 0:
+        raise Error(f"The geomspace of {name} must not reach zero. Use linspace.", "over")
+    return np.geomspace(low, high, count).tolist()
+
+
 def _values(name: str, given: Any) -> list[Any]:
-    if isinstance(given, Mapping):
-        kind, limits = next(iter(given.items()), (None, None))
-        if (
-            len(given) == 1
-            and kind in _RANGES
-            and np.shape(limits) == (3,)
-            and all(map(is_number, limits))
-        ):
-            count = whole_number(limits[2], f"The count of {name}", 1, MOST_CELLS)
-            if kind == "geomspace" and not limits[0] * limits[1] > 0:
-                raise Error(f"The geomspace of {name} must not reach zero. Use linspace.", "over")
-            return _RANGES[kind](limits[0], limits[1], count).tolist()
-    elif not isinstance(given, str) and np.iterable(given) and not hasattr(given, "update"):
-        if hasattr(given, "tolist") and np.ndim(given) == 1:
-            given = given.tolist()
-        if values := list(itertools.islice(given, MOST_CELLS + 1)):
-            return [value.item() if isinstance(value, np.generic) else value for value in values]
+    match list(given.items()) if isinstance(given, Mapping) else None:
+        case [("linspace" | "geomspace" as kind, [low, high, count])]:
+            if is_number(low) and is_number(high):
+                return _range(name, kind, low, high, count)
+        case None if not isinstance(given, str) and not hasattr(given, "init"):
+            listed = given.tolist() if hasattr(given, "tolist") and given.ndim == 1 else given
+            if np.iterable(listed) and (values := list(itertools.islice(listed, MOST_CELLS + 1))):
+                return [v.item() if isinstance(v, np.generic) else v for v in values]
     forms = "a list of values, {linspace: [low, high, count]} or {geomspace: [low, high, count]}"
     raise Error(f"The sweep's {name} must be {forms}, not {given!r:.60}.", "over")
 
@@ -116,12 +115,14 @@ def _axis(name: Any, values: list[Any], meanings: list[str]) -> Axis:
     if not found:
         short = [full.partition(".")[2] or full for full in meanings]
         raise Error(
-            f"There is nothing called {name!r} to sweep. {suggest(name, meanings if part else short)}",
+            f"There is nothing called {name!r} to sweep."
+            f" {suggest(name, meanings if part else short)}",
             "over",
         )
     if len(found) > 1:
         raise Error(
-            f"{name!r} could mean {' or '.join(found)}. Give it its prefix, or rename the argument.",
+            f"{name!r} could mean {' or '.join(found)}. Give it its prefix, or rename the"
+            " argument.",
             "over",
         )
     key, _, part = found[0].partition(".")
@@ -137,9 +138,11 @@ def with_value(arguments: dict[str, Any], axis: Axis, value: Any) -> dict[str, A
         whole = dict(zip(cost_argument_names(arguments.get("cost")), given, strict=False))
     elif axis.key == "model" and not isinstance(whole, Mapping):
         whole = {
-            "name": "polynomial"
-            if isinstance(whole, models.Weighted) or whole is models.polynomial
-            else whole
+            "name": (
+                "polynomial"
+                if isinstance(whole, models.Weighted) or whole is models.polynomial
+                else whole
+            )
         }
     elif axis.key == "method" and not isinstance(whole, Mapping):
         whole = {"name": whole}
@@ -206,7 +209,8 @@ def read_grids(over: Any, arguments: Mapping[str, Any]) -> list[tuple[Axis, ...]
         or not all(isinstance(g, Mapping) and g for g in listed)
     ):
         raise Error(
-            "A sweep goes over a dict of lists, such as {'learning_rate': [0.1, 0.01]}, or a list of such dicts.",
+            "A sweep goes over a dict of lists, such as {'learning_rate': [0.1, 0.01]}, or a list"
+            " of such dicts.",
             "over",
         )
     grids, cells = [], 0

@@ -35,7 +35,8 @@ class Ready:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], group: Group) -> "Ready":
-        given, lanes = dict(arguments), {}
+        given = dict(arguments)
+        lanes: dict[str, Any] = {}
         order = sorted(
             zip(group.axes, group.positions, group.coordinates(), strict=True),
             key=lambda e: e[0].part is not None,
@@ -69,7 +70,7 @@ class Ready:
 
     @cached_property
     def plan(self) -> Plan:
-        """Cheap to make. A fit's own plan waits for its search for starts, so this is its outline."""
+        """A fit's own plan waits for its search for starts, so this is only its outline."""
         if isinstance(self.work, Plan):
             return self.work
         regression = self.work.working if self.work.standardize else self.work.user

@@ -22,7 +22,8 @@ class Shared(BaseModel):
     bounds: Annotated[
         Box | None,
         _key(
-            "Hard limits: one pair for all, a pair a parameter, or pairs by name. `null` leaves a side open.",
+            "Hard limits: one pair for all, a pair a parameter, or pairs by name. `null` leaves a"
+            " side open.",
             {"x": [-5, 5]},
         ),
     ] = None
@@ -102,7 +103,8 @@ class Regression(BaseModel):
     model: Annotated[
         Named | list[str] | None,
         _key(
-            "A formula, a model's name (with settings), or `file.py:function`, which runs that file.",
+            "A formula, a model's name (with settings), or `file.py:function`, which runs that"
+            " file.",
             {"name": "polynomial", "degree": 2},
         ),
     ] = None

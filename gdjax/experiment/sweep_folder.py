@@ -37,8 +37,8 @@ class SweepFolder:
         free = shutil.disk_usage(existing).free + sum(file.stat().st_size for file in self.pieces())
         if size > free:
             raise Error(
-                f"The sweep would write {in_bytes(size)}, and {existing} has {in_bytes(free)} free. "
-                "Use fewer cells or starts, record less, or choose another folder with out.",
+                f"The sweep would write {in_bytes(size)}, and {existing} has {in_bytes(free)} free."
+                " Use fewer cells or starts, record less, or choose another folder with out.",
                 "out",
             )
 
@@ -66,7 +66,8 @@ class SweepFolder:
                 self.outline()["identity"], storage.plain(outline["identity"])
             ):
                 raise Error(
-                    f"{self.path} holds a different sweep: {changed}. Choose another folder, or remove that one.",
+                    f"{self.path} holds a different sweep: {changed}. Choose another folder, or"
+                    " remove that one.",
                     "out",
                 )
             for draft in (self.path / _PIECES).glob(f"*{storage.UNFINISHED}"):

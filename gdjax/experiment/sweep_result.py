@@ -144,7 +144,7 @@ class Sweep:
 
     @property
     def best(self) -> int | None:
-        """The row with the lowest cost; of those that reach it, the surest and then the quickest."""
+        """The row with the lowest cost; among ties, the surest and then the quickest."""
         columns = self.columns
         if not np.isfinite(columns["cost"]).any():
             return None
@@ -158,7 +158,7 @@ class Sweep:
         return Layout.from_plain(self.outline["layouts"][self.outline["groups"][group]["layout"]])
 
     def pieces(self, *prefixes: str, rows: Any) -> Iterator[tuple[np.ndarray, Piece]]:
-        """For each block that holds some of `rows`: its own rows, and its arrays with `prefixes`."""
+        """For each block with some of `rows`: its own rows, and its arrays with `prefixes`."""
         for piece in self._summaries:
             if "error" not in piece and np.isin(self._rows_of(piece), rows).any():
                 path = self.folder.piece_path(piece["place"])
@@ -171,9 +171,11 @@ class Sweep:
             if not names:
                 raise Error(f"The sweep has no axis {name!r}. {suggest(name, swept)}")
             chosen &= [
-                math.isclose(v, value)
-                if isinstance(v, float) and isinstance(value, float)
-                else v == value
+                (
+                    math.isclose(v, value)
+                    if isinstance(v, float) and isinstance(value, float)
+                    else v == value
+                )
                 for v in swept[names[0]]
             ]
         if chosen.sum() != 1:
@@ -185,27 +187,19 @@ class Sweep:
     def result(self, row: int | None = None, /, **values: Any) -> Result:
         """One cell's search, by its row in `table` or by its swept values."""
         row = self._find_row(values) if row is None else range(len(self))[row]
-        for piece in self._summaries:
-            if "error" not in piece and (at := np.flatnonzero(self._rows_of(piece) == row)).size:
-                group, first, _ = piece["place"]
-                arrays = storage.read_arrays(self.folder.piece_path(piece["place"]))
-                survey = Survey.from_arrays(arrays).of_cell(int(at[0]))
-                if self._live is not None:
-                    return self._live(group, survey, first + int(at[0]))
-                settings = dict(self.outline["groups"][group]["settings"])
-                settings.update(
-                    {
-                        k: self.columns[k][row]
-                        for k in settings
-                        if k in self.axes and k in self.columns and settings[k] == "swept"
-                    }
-                )
-                return Result(
-                    survey, self.layout(group), arrays["bounds"], lambda: (settings, []), dict
-                )
-        raise Error(
-            f"Cell {row} has no result: {self.columns['error'][row] or 'it has not run yet.'}"
-        )
+        if (found := next(self.pieces("", rows=row), None)) is None:
+            reason = self.columns["error"][row] or "it has not run yet."
+            raise Error(f"Cell {row} has no result: {reason}")
+        rows, arrays = found
+        (group, first, _), at = arrays["place"], int(np.argmax(rows == row))
+        survey = Survey.from_arrays(arrays).of_cell(at)
+        if self._live is not None:
+            return self._live(group, survey, first + at)
+        settings = {
+            key: self.columns[key][row] if value == "swept" and key in self.columns else value
+            for key, value in self.outline["groups"][group]["settings"].items()
+        }
+        return Result(survey, self.layout(group), arrays["bounds"], lambda: (settings, []), dict)
 
     __getitem__ = result
 

@@ -133,7 +133,7 @@ def _triangle(columns: np.ndarray) -> np.ndarray:
                 for at in range(0, len(columns), block)
             ]
         )
-    return np.linalg.qr(columns, mode="r")
+    return np.asarray(np.linalg.qr(columns, mode="r"))
 
 
 def least_squares(features: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

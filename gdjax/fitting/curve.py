@@ -55,7 +55,8 @@ def formula_names(model: Model) -> list[str] | None:
 def _signature(function: Callable[..., Any], guess: Any) -> tuple[list[str], int]:
     """A function's parameters, and how many of them go by position."""
     found = list(inspect.signature(function).parameters.values())[1:]
-    names, positional = [], 0
+    names: list[str] = []
+    positional = 0
     for parameter in found:
         required = parameter.default is parameter.empty
         if parameter.kind == parameter.VAR_POSITIONAL:

@@ -45,7 +45,7 @@ class Fit(Outcome):
 
     @cached_property
     def search(self) -> Result:
-        """The search behind the fit: its cost is the mean loss, and its `x` holds the parameters."""
+        """The search behind the fit: its cost is the mean loss, and its `x` the parameters."""
         return self._search()
 
     @cached_property
@@ -122,7 +122,10 @@ class Fit(Outcome):
 
     def to_record(self) -> dict[str, Any]:
         """The contents of `result.json`."""
-        keys = "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound standardized notes"
+        keys = (
+            "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound standardized"
+            " notes"
+        )
         return {
             "type": "fit",
             **{key: getattr(self, key) for key in keys.split()},

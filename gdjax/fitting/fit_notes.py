@@ -32,11 +32,13 @@ def _failure(fit: Any) -> list[str]:
         each = setting.count // len(setting.seen.y)
         if (bad := np.flatnonzero(~np.isfinite(fitted))).size:
             return [
-                f"The model is not finite at row {bad[0] // each} (counting from 0). Try another guess."
+                f"The model is not finite at row {bad[0] // each} (counting from 0). Try another"
+                " guess."
             ]
         for row, at in np.argwhere(~np.isfinite(slopes))[:1]:
             return [
-                f"The derivative in {fit.names[at]} is not finite at row {row // each} (counting from 0)."
+                f"The derivative in {fit.names[at]} is not finite at row {row // each} (counting"
+                " from 0)."
             ]
         return [
             f"The {setting.loss} loss is not finite at the guess, whose predictions it rules out."
@@ -72,7 +74,8 @@ def about_fit(fit: Any) -> list[str]:
             f"{name} = {value:.4g}" for name, value in zip(fit.names, point, strict=False)
         )
         notes.append(
-            f"A different fit is about as good: {values}. The errors do not cover it; see search.minima."
+            f"A different fit is about as good: {values}. The errors do not cover it; see"
+            " search.minima."
         )
     noisy = (
         fit.success
@@ -82,7 +85,8 @@ def about_fit(fit: Any) -> list[str]:
     )
     if noisy and estimates.neighbours[0] > 0.3 + 3 / np.sqrt(setting.count):
         notes.append(
-            "Neighbouring residuals are alike, so the model misses something and the errors are too small."
+            "Neighbouring residuals are alike, so the model misses something and the errors are too"
+            " small."
         )
     if (
         noisy
@@ -91,7 +95,8 @@ def about_fit(fit: Any) -> list[str]:
         and not 0.1 < fit.chi2 / fit.dof < 3
     ):
         notes.append(
-            f"Chi-square per degree of freedom is {fit.chi2 / fit.dof:.3g}, not near 1. Check sigma."
+            f"Chi-square per degree of freedom is {fit.chi2 / fit.dof:.3g}, not near 1. Check"
+            " sigma."
         )
     if fit.dof <= 0 and not setting.known_noise:
         notes.append("There are no more points than parameters, so errors cannot be estimated.")

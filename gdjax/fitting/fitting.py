@@ -106,7 +106,7 @@ class Fitting:
         )
 
     def first_points(self, setup: Setup, guess: np.ndarray) -> np.ndarray:
-        """(cell, candidate, parameter): starts for each row of `guess`, where none are asked for."""
+        """(cell, candidate, parameter): starts for each row of `guess`, if none are asked for."""
         working, many = self.working, len(guess) > 1
         limits, searching = working.parameters, self.options.starts == "auto"
         if not np.isnan(guess).any() and not searching:

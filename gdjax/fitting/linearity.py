@@ -12,10 +12,11 @@ from gdjax.problem.layout import Layout
 from gdjax.problem.program import Program
 
 _CONSTANT, _LINEAR, _OTHER = range(3)
-_KEEPS_LINEAR = frozenset(
-    "add add_any sub neg broadcast_in_dim reshape squeeze slice transpose concatenate stack split "
-    "unstack pad rev copy reduce_sum cumsum real imag complex conj".split()
-)
+_KEEPS_LINEAR = frozenset({
+    "add", "add_any", "sub", "neg", "broadcast_in_dim", "reshape", "squeeze", "slice", "transpose",
+    "concatenate", "stack", "split", "unstack", "pad", "rev", "copy", "reduce_sum", "cumsum",
+    "real", "imag", "complex", "conj",
+})  # fmt: skip
 _PRODUCTS = frozenset({"mul", "dot_general", "conv_general_dilated"})
 
 

@@ -155,7 +155,9 @@ def read_observations(
     found = _shaped(found)
     kept: Any = range(len(found.y))
     if data is not None or np.ma.isMaskedArray(x) or np.ma.isMaskedArray(y):
-        parts = [*found.x.values(), found.y, *[found.sigma] * bool(np.ndim(found.sigma))]
+        parts = [*found.x.values(), found.y]
+        if found.sigma is not None and found.sigma.ndim:
+            parts.append(found.sigma)
         empty = np.any(
             [np.isnan(part).reshape(len(kept), -1).any(axis=1) for part in parts], axis=0
         )

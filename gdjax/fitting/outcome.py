@@ -167,7 +167,7 @@ class Outcome:
         )
 
     def critical_value(self, level: float) -> Any:
-        """How many standard errors hold the two-sided `level`: Student's t, if noise is estimated."""
+        """Standard errors within the two-sided `level`: Student's t, if noise is estimated."""
         from scipy import special
 
         if not isinstance(level, float) or not 0 < level < 1:

@@ -27,12 +27,14 @@ from gdjax.problem.problem import check_inside, inner_limits, trace_first_precis
 from gdjax.problem.program import Data, Program, trace
 from gdjax.problem.region import magnitudes
 
-_ROW_BY_ROW = frozenset(
-    "add sub mul div neg abs max min pow integer_pow square sqrt rsqrt cbrt exp expm1 log log1p "
-    "sin cos tan sinh cosh tanh asin acos atan atan2 logistic erf erfc lgamma sign floor ceil "
-    "lt le gt ge eq ne and or not select_n convert_element_type broadcast_in_dim reshape squeeze "
-    "real imag complex conj jit custom_jvp_call".split()
-)
+_ROW_BY_ROW = frozenset({
+    "add", "sub", "mul", "div", "neg", "abs", "max", "min", "pow", "integer_pow", "square", "sqrt",
+    "rsqrt", "cbrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh",
+    "asin", "acos", "atan", "atan2", "logistic", "erf", "erfc", "lgamma", "sign", "floor", "ceil",
+    "lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n", "convert_element_type",
+    "broadcast_in_dim", "reshape", "squeeze", "real", "imag", "complex", "conj", "jit",
+    "custom_jvp_call",
+})  # fmt: skip
 
 
 def by_name(given: Any, curve: Curve, key: str) -> dict[str, np.ndarray]:
@@ -243,7 +245,7 @@ class Regression:
 
     @property
     def rows_stand_alone(self) -> bool:
-        """Whether each prediction needs only its own row, so that a sample of rows can be fitted."""
+        """Whether each prediction needs only its own row, so that some rows can be fitted alone."""
         objective, setup, x_is_input = self.traced
         inputs = Rows(*setup.data).inputs
         others = [*inputs[: self.variable_inputs.start], *inputs[self.variable_inputs.stop : -1]]

@@ -17,14 +17,18 @@ from gdjax.fitting.residuals import Rows
 from gdjax.problem.jaxprs import interpret
 from gdjax.problem.precision import precision
 
-_SAME_SIZE = frozenset(
-    "neg abs convert_element_type broadcast_in_dim reshape squeeze slice transpose real imag conj "
-    "copy reduce_sum cumsum reduce_max reduce_min concatenate stack gather dynamic_slice".split()
-)
-_MEETINGS = frozenset("add sub max min lt le gt ge complex atan2 select_n".split())
-_NEAR_ONE = frozenset(
-    "exp expm1 log1p sin cos tan tanh sinh cosh logistic erf erfc atan asin acos asinh lgamma".split()
-)
+_SAME_SIZE = frozenset({
+    "neg", "abs", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "slice",
+    "transpose", "real", "imag", "conj", "copy", "reduce_sum", "cumsum", "reduce_max", "reduce_min",
+    "concatenate", "stack", "gather", "dynamic_slice",
+})  # fmt: skip
+_MEETINGS = frozenset({
+    "add", "sub", "max", "min", "lt", "le", "gt", "ge", "complex", "atan2", "select_n",
+})  # fmt: skip
+_NEAR_ONE = frozenset({
+    "exp", "expm1", "log1p", "sin", "cos", "tan", "tanh", "sinh", "cosh", "logistic", "erf", "erfc",
+    "atan", "asin", "acos", "asinh", "lgamma",
+})  # fmt: skip
 _NUMPY: dict[str, Any] = {  # the commonest steps on data alone, for which JAX would compile
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
     "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos,
@@ -84,7 +88,7 @@ class _Reader:
     def meet(self, name: str, sizes: list[_Size]) -> _Size | None:
         if len(sizes) < 2:
             return sizes[0] if sizes else None
-        self.equate(*sizes[:2])
+        self.equate(sizes[0], sizes[1])
         for own, other in sizes[:2], sizes[1::-1]:
             bare = own.lone is not None and own.powers.sum() == 1 and np.size(own.data) == 1
             if bare and own.lone is not None and not other.powers.any() and np.size(other.data) > 1:

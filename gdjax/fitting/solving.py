@@ -51,9 +51,11 @@ def _directly(fitting: Fitting) -> Solved:
         plan = fitting.plan_from(regression, *regression.traced[:2], x)
         plan = replace(plan, choice=replace(plan.choice, name="direct"))
         zero, cost = np.zeros(1, np.int32), estimates.cost
-        minima = Minima(zero, x, cost, 0 * cost, 0 * x, estimates.undetermined.any(axis=1))
+        minima = Minima(zero, x, cost, 0 * cost, 0 * x, np.array([estimates.undetermined.any()]))
         survey = Survey(
-            RunTable(x, x, cost, zero, done, zero), minima, Effort(zero + 1, zero, zero == 0, zero + 1)
+            RunTable(x, x, cost, zero, done, zero),
+            minima,
+            Effort(zero + 1, zero, zero == 0, zero + 1),
         )
         return _result(plan, survey, x[0], covariance[0])
 

@@ -55,7 +55,7 @@ def explorer(
     region: Any,
     seed: int,
 ) -> Explorer:
-    """`guess` has a row a cell of the `setup`. A partial guess holds; a full one is one candidate."""
+    """`guess` has a row a cell. A partial guess holds; a full one is one candidate."""
     generator, parameters = np.random.default_rng(seed), regression.parameters
     if len(regression.seen.y) > _MOST_ROWS and len(guess) == 1 and regression.rows_stand_alone:
         rows = np.sort(generator.choice(len(regression.seen.y), _MOST_ROWS, replace=False))

@@ -23,7 +23,7 @@ class History(NamedTuple):
     crossed: Array  # S Y'
     squared: Array  # Y Y'
     pulls: Array  # the ring times the last gradient
-    count: Array
+    stored: Array  # how many pairs have been taken in
 
 
 def _products(ring: Array, vector: Array) -> Array:
@@ -54,7 +54,7 @@ class LBFGS(QuasiNewton):
     def learn(
         self, history: History, step: Array, change: Array, use: Array, gradient: Array, unit: Array
     ) -> tuple[History, Array, Array]:
-        head, count = history.count % _SLOTS, history.count + use
+        head, count = history.stored % _SLOTS, history.stored + use
         step, change = jnp.where(use, step / unit, 0), jnp.where(use, change * unit, 0)
         gradient = gradient * unit
         ring = jax.lax.dynamic_update_index_in_dim(history.ring, jnp.stack([step, change]), head, 0)

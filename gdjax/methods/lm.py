@@ -41,7 +41,8 @@ class LevenbergMarquardt(TrustRegion):
         return Quadratic(*objective.gauss_newton(x, setup))
 
     def first_region(self, start: Array) -> Damping:
-        return Damping(*jnp.array([1e-3, 2], start.dtype), jnp.zeros_like(start))
+        amount, rise = jnp.array([1e-3, 2], start.dtype)
+        return Damping(amount, rise, jnp.zeros_like(start))
 
     def is_small(self, step: Array, model: Quadratic, size: Array, tol: Array) -> Array:
         # With noise in the data, the step is then about a millionth of a standard error.
@@ -60,7 +61,7 @@ class LevenbergMarquardt(TrustRegion):
         weights = jnp.maximum(own, jnp.where(gain == 0, 1, 0.5) * region.weights)
         if self.undamped:
             exact = np.isin(np.arange(len(own)), self.undamped)
-            weights = jnp.where(exact, own * (8 * eps / amount), weights)
+            weights = jnp.where(exact, own * eps * jnp.maximum(8 / amount, 1), weights)
         free &= weights > 0
         damped = model.matrix + jnp.eye(len(own), dtype=own.dtype) * (amount * weights)
         step, pivots = solve(restrict(damped, free), jnp.where(free, -model.gradient, 0))

@@ -87,10 +87,11 @@ def _trace(
 
     def update(point: Any, cost: Any, gradient: Any, *rest: Any) -> list[Any]:
         stored, numbers = rest[: len(examples)], rest[len(examples) :]
-        state = tree.unflatten(
+        restored = [
             jax.random.wrap_key_data(leaf) if _is_key(example) else leaf
             for leaf, example in zip(stored, examples, strict=True)
-        )
+        ]
+        state = jax.tree.unflatten(tree, restored)
         change, state = optax.with_extra_args_support(make(*numbers)).update(
             layout.unflatten(gradient), state, layout.unflatten(point), value=cost
         )

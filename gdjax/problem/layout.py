@@ -191,5 +191,5 @@ class _Fields(dict[Any, Any]):
 jax.tree_util.register_pytree_with_keys(
     _Fields,
     lambda fields: ([(jax.tree_util.DictKey(k), v) for k, v in fields.items()], tuple(fields)),
-    lambda keys, values: dict(zip(keys, values, strict=True)),
+    lambda keys, values: dict(zip(keys, values, strict=True)),  # type: ignore[arg-type, return-value]
 )

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-DOUBLE, SINGLE = np.dtype(np.float64), np.dtype(np.float32)
+DOUBLE: np.dtype = np.dtype(np.float64)
+SINGLE: np.dtype = np.dtype(np.float32)
 
 
 @contextlib.contextmanager

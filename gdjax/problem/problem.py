@@ -96,7 +96,7 @@ def trace_first_precision(
 ) -> tuple[Program, Data, np.dtype]:
     """Trace in `dtype`; with none given, in float64 unless the function works only in float32."""
     failures = []
-    for candidate in [DOUBLE, SINGLE] if dtype is None else [dtype]:
+    for candidate in (DOUBLE, SINGLE) if dtype is None else (dtype,):
         try:
             with precision(candidate):
                 program, data = attempt(candidate)
@@ -125,7 +125,7 @@ def _trace_cost(
 
     def flat_cost(*inputs: Any) -> Any:
         x = layout.assemble(inputs[:count])
-        given = dict(args if isinstance(args, Mapping) else enumerate(args))
+        given: dict[Any, Any] = dict(args if isinstance(args, Mapping) else enumerate(args))
         given.update(zip((name for name, _ in varying), inputs[count:], strict=True))
         if isinstance(cost, Formula):
             return _scalar(cost({**given, **x}))
@@ -221,7 +221,7 @@ def build_problem(
     examples = Setup((*(value.cells[0] for value in own), *data), low, high, np.ones_like(low))
     with precision(working):
         objective = Objective(program, layout, working).with_supported_modes(examples)
-    notes = ()
+    notes: tuple[str, ...] = ()
     if dtype is None and working == SINGLE:
         notes = ("The cost works only in float32, so the search ran in float32.",)
     return Problem(

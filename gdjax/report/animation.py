@@ -30,7 +30,10 @@ class Animation:
         return Path(path)
 
     def _repr_html_(self) -> str:
-        return f'<img alt="A descent" src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
+        return (
+            '<img alt="A descent"'
+            f' src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
+        )
 
 
 def _backdrop(ax: Any, search: Any) -> list[int]:

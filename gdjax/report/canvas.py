@@ -1,4 +1,4 @@
-"""What all figures share: axes, colours that survive colour blindness, and labels that stay text."""
+"""What all figures share: axes, colours that survive colour blindness, labels that stay text."""
 
 import math
 from typing import Any

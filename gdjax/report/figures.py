@@ -34,8 +34,8 @@ Drawing = Callable[..., Any]
 __all__ = [
     "animate", "basins", "contours", "cost_by_step", "curve", "errors_by_model", "final_costs",
     "fit_curve", "fits_side_by_side", "fits_together", "heat_map", "histograms", "main_figure",
-    "minima_along", "outcomes", "plane", "predicted", "profiles", "side_by_side", "slices", "stages",
-    "suitable", "surface",
+    "minima_along", "outcomes", "plane", "predicted", "profiles", "side_by_side", "slices",
+    "stages", "suitable", "surface",
 ]  # fmt: skip
 
 

@@ -58,8 +58,8 @@ def paths(result: Any) -> list[tuple[np.ndarray, np.ndarray, str, str]]:
 def _mark_minima(ax: Any, result: Any, *coordinates: np.ndarray) -> None:
     best = result.survey.is_global
     for kind, chosen, marker, colour, size in (
-        ("local", ~best, "o", OTHER, 7),
-        ("global", best, "*", BEST, 16),
+        ("local", ~best, "o", OTHER, 7.0),
+        ("global", best, "*", BEST, 16.0),
     ):
         if chosen.any():
             size = size if chosen.sum() < 30 else size * 0.6
@@ -109,11 +109,8 @@ def _grid(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def draw_contours(ax: Any, result: Any) -> Any:
     """Bands of equal area, which show a valley's floor as well as its walls."""
     x, y, cost = _grid(result)
-    levels = (
-        np.unique(np.nanquantile(cost, np.linspace(0, 1, 17) ** 2))
-        if np.isfinite(cost).any()
-        else []
-    )
+    known = cost[np.isfinite(cost)]
+    levels = np.unique(np.quantile(known, np.linspace(0, 1, 17) ** 2)) if known.size else known
     log = result.samples["log"]
     ax.set(xscale="log" if log[0] else "linear", yscale="log" if log[1] else "linear")
     ax.set(
@@ -168,27 +165,21 @@ def surface(result: Any, ax: Any = None) -> Any:
         u, v = (np.log10(w) if own else w for w, own in zip((u, v), log, strict=False))
         return u, v, np.log10(np.maximum(z - lowest, 0) + typical / 100) if steep else z
 
-    ax.plot_surface(
-        *placed(*np.meshgrid(x, y), cost),
-        cmap="cividis",
-        alpha=0.85,
-        linewidth=0,
-        rcount=40,
-        ccount=40,
-    )
+    mesh = placed(*np.broadcast_arrays(x, y[:, None], cost))
+    ax.plot_surface(*mesh, cmap="cividis", alpha=0.85, linewidth=0, rcount=40, ccount=40)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim(), zlim=ax.get_zlim())
     if result.layout.size == 2:
         for _, path, _, _ in paths(result)[:4]:
             ax.plot(*placed(*path.T), ".-", color=INK, lw=1, ms=3, axlim_clip=True)
-    shown = placed(*result.survey.minima.x.T[:2], result.survey.minima.cost)
-    _mark_minima(ax, result, *shown)
+    minima = result.survey.minima
+    _mark_minima(ax, result, *placed(minima.x[:, 0], minima.x[:, 1], minima.cost))
     ax.set_zlabel("log10 of the cost's rise" if steep else "cost")
     ax.set_box_aspect(None, zoom=0.9)
     ax.locator_params(nbins=5)
     names = [
         f"log10 {result.layout.name(at)}" if log[at] else result.layout.name(at) for at in (0, 1)
     ]
-    return canvas.finished(ax, *names, _plane_title(result), legend=True)
+    return canvas.finished(ax, names[0], names[1], _plane_title(result), legend=True)
 
 
 def basins(result: Any, ax: Any = None) -> Any:

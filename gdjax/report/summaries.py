@@ -24,7 +24,10 @@ def _verdict(result: Any) -> str:
     found, starts = len(result.minima), len(result.runs)
     if not found:
         if result.settings["tol"] == 0 and result.status == "max_steps":
-            return f"Ran {counted(result.settings['max_steps'], 'step')}, to a cost of {number(result.cost)}."
+            return (
+                f"Ran {counted(result.settings['max_steps'], 'step')}, to a cost of"
+                f" {number(result.cost)}."
+            )
         return f"No minimum was found from {counted(starts, 'start')}."
     lead = f"Found {counted(found, 'minimum', 'minima')} from {counted(starts, 'start')}"
     if not result.success:
@@ -32,7 +35,10 @@ def _verdict(result: Any) -> str:
     ties = int(result.survey.is_global.sum())
     if found == 1:
         return f"{lead}, with cost {number(result.cost)}."
-    return f"{lead}; {'the global one has' if ties == 1 else f'{ties} tie for the lowest'} cost {number(result.cost)}."
+    return (
+        f"{lead}; {'the global one has' if ties == 1 else f'{ties} tie for the lowest'} cost"
+        f" {number(result.cost)}."
+    )
 
 
 def method_line(settings: dict[str, Any]) -> str:
@@ -78,7 +84,8 @@ def of_result(result: Any) -> Summary:
         row = [result.status, *_coordinates(survey.best[0][0]), number(result.cost)]
         table = Table(["lowest end", *names, "cost"], [row], frozenset({0}))
     endings = ", ".join(f"{count:,} {status}" for status, count in result.endings.items())
-    steps = f"{'' if len(result.runs) == 1 else 'a median of '}{counted(int(np.median(result.runs.steps)), 'step')}"
+    steps = counted(int(np.median(result.runs.steps)), "step")
+    steps = steps if len(result.runs) == 1 else f"a median of {steps}"
     facts = [f"Runs: {endings}, after {steps}. {method_line(result.settings)}"]
     if result.minima and len(result.runs) > 1:
         facts.append(_coverage(result))
@@ -147,7 +154,10 @@ def of_fit(fit: Any) -> Summary:
     else:
         why = "a run went lower" if fit.status == "converged" else fit.status
         verdict = f"No best fit of {title} to {points} ({why}); these are the best values reached."
-    quality = f"RSS {number(fit.rss, 6)}, RMSE {number(fit.rmse, 5)}, R² {number(fit.r2, 6)}, AIC {number(fit.aic, 6)}"
+    quality = (
+        f"RSS {number(fit.rss, 6)}, RMSE {number(fit.rmse, 5)}, R² {number(fit.r2, 6)}, AIC"
+        f" {number(fit.aic, 6)}"
+    )
     if setting.seen.sigma is not None:
         quality += f", chi-square {number(fit.chi2, 5)}"
     loss = "" if setting.loss == "squared" else f" Loss: {setting.loss}."
@@ -181,7 +191,7 @@ def of_fits(fits: Any) -> Summary:
 
 def _cell(value: Any) -> str:
     if value is None or isinstance(value, float | np.floating):
-        return "" if value is None or np.isnan(value) else number(value, 6)
+        return "" if value is None or np.isnan(value) else number(float(value), 6)
     return str(value)
 
 
@@ -197,10 +207,13 @@ def of_comparison(comparison: Any) -> Summary:
     frame, best = comparison.table.drop(columns="degree", errors="ignore"), comparison.best
     if (frame["status"] == "converged").all():
         frame = frame.drop(columns="status")
-    verdict = f"Of {counted(len(frame), 'model')}, the simplest within one standard error of the best is {best}."
+    verdict = (
+        f"Of {counted(len(frame), 'model')}, the simplest within one standard error of the best is"
+        f" {best}."
+    )
     facts = [
-        f"Errors are the mean {comparison.fits[best].setting.loss} loss: on the fitted rows, and on "
-        f"held-out rows over {comparison.errors.shape[1]} folds."
+        f"Errors are the mean {comparison.fits[best].setting.loss} loss: on the fitted rows, and on"
+        f" held-out rows over {comparison.errors.shape[1]} folds."
     ]
     tables = [frame_table(frame, 40, "see table"), _parameter_table(comparison.fits[best])]
     return Summary("A comparison of models", verdict, tables, facts, comparison.fits[best].notes)
@@ -216,12 +229,15 @@ def of_sweep(sweep: Any) -> Summary:
             for name in axes
             if sweep.columns[name][best] is not None
         )
-        verdict += f" The lowest cost is {number(frame['cost'][best])}, reached best in row {best} ({where})."
+        verdict += (
+            f" The lowest cost is {number(frame['cost'][best])}, reached best in row {best}"
+            f" ({where})."
+        )
     results = list(frame.columns[len(axes) :])
     point = results[1 : results.index("minima")]
-    shown = frame.drop(columns=[*(point if len(point) > 4 else []), "error", "rss"], errors="ignore").reset_index(
-        names="row"
-    )
+    shown = frame.drop(
+        columns=[*(point if len(point) > 4 else []), "error", "rss"], errors="ignore"
+    ).reset_index(names="row")
     for share in "converged", "diverged", "reached_lowest":
         shown[share] = ["" if np.isnan(value) else percent(value) for value in shown[share]]
     if (status == "converged").all():
@@ -229,7 +245,12 @@ def of_sweep(sweep: Any) -> Summary:
     if not (frame["minima"] > 0).any():
         shown = shown.drop(columns=["minima", "converged", "reached_lowest"])
     rows = np.unique(
-        [*np.linspace(0, len(shown) - 1, len(shown) if len(shown) <= 30 else 16).round().astype(int), best or 0]
+        [
+            *np.linspace(0, len(shown) - 1, len(shown) if len(shown) <= 30 else 16)
+            .round()
+            .astype(int),
+            best or 0,
+        ]
     )
     table = frame_table(shown.iloc[rows], len(rows), "")
     table.words -= {
@@ -243,16 +264,18 @@ def of_sweep(sweep: Any) -> Summary:
     notes = []
     if pending := int((status == "pending").sum()):
         notes.append(
-            f"{counted(pending, 'cell has', 'cells have')} not run yet. The same call or command resumes."
+            f"{counted(pending, 'cell has', 'cells have')} not run yet. The same call or command"
+            " resumes."
         )
     for reason, count in frame["error"].value_counts().iloc[:5].items():
         notes.append(f"{counted(count, 'cell')} failed: {reason}")
     settings = next(group["settings"] for group in sweep.outline["groups"] if not group["error"])
     if settings["tol"] != 0 and (unsettled := int((frame["converged"] == 0).sum())):
         notes.append(
-            f"In {counted(unsettled, 'cell')} no run converged; there, cost is the lowest end point."
+            f"In {counted(unsettled, 'cell')} no run converged; there, cost is the lowest end"
+            " point."
         )
-    
+
     return Summary(f"A sweep of {settings['title']}", verdict, [table], [], notes)
 
 

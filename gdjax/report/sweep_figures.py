@@ -178,7 +178,7 @@ def heat_map(sweep: Any, ax: Any = None, value: str | None = None) -> Any:
         rasterized=True,
     )
     ax.figure.colorbar(mesh, ax=ax, label=canvas.text(_LABELS.get(value, value)))
-    return canvas.finished(ax, *names)
+    return canvas.finished(ax, names[0], names[1])
 
 
 def side_by_side(sweep: Any, ax: Any = None) -> Any:

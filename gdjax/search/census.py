@@ -127,7 +127,8 @@ class Census:
         )
         if self.record:
             paths = [path for batch in counted for path in batch.ends.paths]
-            columns.append(pad_paths(paths, *columns[1:4], self.record))
+            x, cost, steps = columns[1:4]
+            columns.append(pad_paths(paths, x, cost, steps, self.record))
         if self.cells > 1 and len(parts) > 1:
             order = np.argsort(cell, kind="stable")
             columns = [column[order] for column in columns]

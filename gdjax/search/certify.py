@@ -5,7 +5,7 @@ and a small jitter. That test is free of units, and it fails just where a gradie
 alone mislead: at an inflection, on an asymptote, in a flat valley and at a kink.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,16 +22,18 @@ _LANCZOS_STEPS = 24
 
 
 class Look(NamedTuple):
-    x: Array  # after Newton's steps, if they helped
-    cost: Array
-    regular: Array
-    stationary: Array
-    margin: Array  # costs closer than this are equal
-    radius: Array  # points closer than this are the same
-    unit: Array
-    gradient: Array
-    free: Array
-    curvature: Array  # the Hessian; for many parameters, just its softest direction
+    """JAX arrays for one point, inside the compiled program; NumPy rows for many, outside it."""
+
+    x: Any  # after Newton's steps, if they helped
+    cost: Any
+    regular: Any
+    stationary: Any
+    margin: Any  # costs closer than this are equal
+    radius: Any  # points closer than this are the same
+    unit: Any
+    gradient: Any
+    free: Any
+    curvature: Any  # the Hessian; for many parameters, just its softest direction
 
 
 def generic_direction(size: int, dtype: np.dtype) -> Array:
@@ -156,9 +158,9 @@ def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Look:
     def curve(point: Array, direction: Array) -> Array:
         return scale * objective.curvature_along(point, scale * direction, setup)
 
-    def lanczos(
-        state: tuple[Array, Array, Array], _: None
-    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    Three = tuple[Array, Array, Array]
+
+    def lanczos(state: Three, _: None) -> tuple[Three, Three]:
         previous, current, beta = state
         product = curve(x, current)
         alpha = dot(product, current)

@@ -155,7 +155,7 @@ class _Trial:
     def _kick(
         self, rows: np.ndarray, kicks: np.ndarray, size: np.ndarray, least: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Settle the points that survive; for the others, give how far a kick fell, and where to."""
+        """Settle the points that survive; for the others, give how far a kick fell, and where."""
         verdicts = self.verdicts
         # A run that flew far out may look flat only because all forces vanish there.
         start, reach = self.start[rows], self.unit[rows]

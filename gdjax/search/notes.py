@@ -26,8 +26,8 @@ def about_problem(problem: Problem, settings: Mapping[str, Any]) -> list[str]:
         )
     if settings["drawn"] and region.guessed:
         notes.append(
-            f"With open bounds, starts were drawn in a guessed region ({problem.layout.name(0)} from "
-            f"{region.low[0]:.4g} to {region.high[0]:.4g}). Give region to look elsewhere."
+            f"With open bounds, starts were drawn in a guessed region ({problem.layout.name(0)}"
+            f" from {region.low[0]:.4g} to {region.high[0]:.4g}). Give region to look elsewhere."
         )
     if (
         settings["first_order"]
@@ -49,11 +49,14 @@ def _advice(status: str, survey: Survey, settings: Mapping[str, Any]) -> str:
             return "stalled where the cost is level or too rough to descend. Try other starts."
         case "max_steps" if first_order:
             return (
-                f"used all {settings['max_steps']} steps. If the cost still falls, raise max_steps or "
-                "learning_rate; if it swings, lower learning_rate."
+                f"used all {settings['max_steps']} steps. If the cost still falls, raise max_steps"
+                " or learning_rate; if it swings, lower learning_rate."
             )
         case "max_steps":
-            return f"used all {settings['max_steps']} steps. Raise max_steps, or check that a minimum exists."
+            return (
+                f"used all {settings['max_steps']} steps. Raise max_steps, or check that a minimum"
+                " exists."
+            )
         case "diverged" if first_order:
             return "diverged. Lower learning_rate, or add bounds if the cost falls for ever."
         case "diverged":

@@ -33,7 +33,7 @@ class Minimum:
 
 
 class Runs:
-    """Every run, as arrays in start order. Points have the structure of `x`, with a leading axis."""
+    """Every run, as arrays in start order. Points are shaped like `x`, with a leading axis."""
 
     def __init__(self, table: RunTable, layout: Layout) -> None:
         self._status = table.status
@@ -108,13 +108,13 @@ class Result:
     @cached_property
     def minima(self) -> list[Minimum]:
         """The distinct minima, best first."""
-        survey, at_bound = self.survey, self._at_bound.any(axis=1)
+        survey = self.survey
         return [
             Minimum(
                 self.layout.unflatten(survey.minima.x[at]),
                 survey.minima.cost[at],
                 "global" if survey.is_global[at] else "local",
-                bool(at_bound[at]),
+                bool(self._at_bound[at].any()),
                 bool(survey.minima.flat[at]),
                 count,
                 count / len(survey.runs.cost),

@@ -1,4 +1,4 @@
-"""Which starts a search tries: given ones, a count of drawn ones, or rounds until nothing is new."""
+"""Which starts a search tries: given ones, drawn ones, or rounds until nothing is new."""
 
 import numpy as np
 

@@ -67,7 +67,9 @@ class Survey:
         """
         estimates = []
         lone = np.append(self.counts == 1, False)
-        for first, last, every in zip(self.run_edges, self.run_edges[1:], self.effort.independent_every, strict=False):
+        for first, last, every in zip(
+            self.run_edges, self.run_edges[1:], self.effort.independent_every, strict=False
+        ):
             share = np.mean(lone[self.runs.minimum[first:last:every]])
             estimates.append((share * (last - first) + 1) / (last - first + 1))
         return np.array(estimates)
