@@ -8,7 +8,7 @@ import warnings
 
 import jax
 
-PARTS = ("speed", "trust", "fits", "sweeps", "matrix")
+PARTS = ("speed", "trust", "fits", "sweeps", "matrix", "small")
 
 
 def main(wanted):

@@ -1,9 +1,11 @@
 """Clocks and tables that the benchmarks share."""
 
 import json
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 
@@ -15,9 +17,10 @@ def once(call):
     return time.perf_counter() - began, result
 
 
-def warm(call, seconds=1.0):
-    """The best time of repeated calls after a first one, and the result."""
-    once(call)
+def warm(call, seconds=1.0, first=True):
+    """The best time of repeated calls, after a `first` one that compiles, and the result."""
+    if first:
+        once(call)
     best, result = once(call)
     spent = best
     while spent < seconds:
@@ -26,12 +29,16 @@ def warm(call, seconds=1.0):
     return best, result
 
 
+def peak_memory():
+    """Of this process, in bytes. `resource` would give the parent's, if that was more."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
 def in_new_process(code):
-    """Run `code`, which sets `report`; give that, with the process's peak memory in bytes."""
+    """Run `code`, which sets `report`; give that, with the process's peak memory."""
     ending = (
-        "\nimport json, re\n"
-        "peak = int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]) * 1024\n"
-        "print(json.dumps({**report, 'peak': peak}))"
+        "\nimport json\nfrom benchmarks.timing import peak_memory\n"
+        "print(json.dumps({**report, 'peak': peak_memory()}))"
     )
     done = subprocess.run([sys.executable, "-c", code + ending], capture_output=True, text=True)
     if done.returncode:
