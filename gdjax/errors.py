@@ -16,7 +16,9 @@ def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or else lists them."""
     names = list(known)
     folded = {candidate.casefold(): candidate for candidate in names}
-    nearest = difflib.get_close_matches(str(name).casefold()[:100], folded, n=1)
+    typed = str(name).casefold()[:100]
+    nearest = difflib.get_close_matches(typed, folded, n=5)
+    nearest.sort(key=lambda match: sorted(match) != sorted(typed))  # swapped letters come first
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     if not names:

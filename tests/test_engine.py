@@ -14,6 +14,7 @@ from pytest import approx
 import gdjax
 from gdjax.engine.batching import each_lane
 from gdjax.problem import program
+from gdjax.problem.costs import himmelblau
 from gdjax.report import progress
 
 
@@ -53,11 +54,12 @@ def test_a_new_rate_bound_or_count_of_starts_compiles_nothing(compilations):
     assert compilations() == 0 and len(result.minima) == 4
 
 
-def test_a_run_does_not_depend_on_its_batch():
+@pytest.mark.parametrize("bounds", [None, (-5, 5)])
+def test_a_run_does_not_depend_on_its_batch(bounds):
     starts = np.random.default_rng(0).uniform(-5, 5, (40_000, 2))
-    everyone = gdjax.minimize("himmelblau", starts=starts).runs
-    for rows in slice(39_990, None), slice(None, None, -997), slice(5, 6):
-        some = gdjax.minimize("himmelblau", starts=starts[rows]).runs
+    everyone = gdjax.minimize(himmelblau, bounds=bounds, starts=starts).runs
+    for rows in slice(39_990, None), slice(None, None, -997), slice(17, 18):
+        some = gdjax.minimize(himmelblau, bounds=bounds, starts=starts[rows]).runs
         assert some.x == approx(everyone.x[rows], abs=1e-9)
         assert (some.steps == everyone.steps[rows]).all()
 
@@ -74,6 +76,20 @@ def test_lanes_along_the_last_axis_agree_with_vmap():
         each_lane(function, 16, x, k), jax.vmap(function, -1, -1)(x, k), strict=True
     ):
         assert np.asarray(ours) == approx(np.asarray(theirs), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_across_lanes_are_exact_to_rounding(name):
+    generator = np.random.default_rng(0)
+    angles = generator.choice([-1, 1], 4096) * 10 ** generator.uniform(-20, 8.5, 4096)
+    angles[:1000] = np.arange(1000) * np.pi / 2
+    huge = np.resize([1e12, -3e15, 1e300, np.inf, np.nan], 4096)
+    with jax.enable_x64(True):
+        across = jax.jit(lambda x: each_lane(getattr(jnp, name), 4096, x))
+        near, far = np.asarray(across(angles)), np.asarray(across(huge))
+    assert near == approx(getattr(np, name)(angles), rel=1e-15, abs=0)
+    assert far[0] == approx(getattr(np, name)(1e12), abs=np.spacing(1e12))
+    assert (np.abs(far[:3]) <= 1).all() and np.isnan(far[3:5]).all()
 
 
 def test_long_work_shows_a_bar_only_when_asked_or_on_a_terminal(monkeypatch, capsys):

@@ -19,11 +19,11 @@ START = {"u": np.array([1.0, -2.0]), "v": np.array(0.5)}
 
 
 def cost(x):
-    return jnp.sum((x["u"] - 0.3) ** 4) + 3 * (x["v"] - x["u"][0]) ** 2
+    return jnp.sum((x["u"] - 0.3) ** 4) + 3 * jnp.sum(x["v"] - x["u"][0]) ** 2
 
 
 def by_hand(optimizer, steps):
-    optimizer = optax.with_extra_args_support(optimizer)
+    optimizer, start = optax.with_extra_args_support(optimizer), jax.tree.map(np.atleast_1d, START)
 
     def step(_, state):
         value, slope = jax.value_and_grad(cost)(state[0])
@@ -31,7 +31,7 @@ def by_hand(optimizer, steps):
         return jax.tree.map(lambda x, u: jnp.clip(x + u, -2, 1), state[0], update), memory
 
     with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
-        state = jax.jit(lambda: jax.lax.fori_loop(0, steps, step, (START, optimizer.init(START))))()
+        state = jax.jit(lambda: jax.lax.fori_loop(0, steps, step, (start, optimizer.init(start))))()
         return jax.tree.map(np.asarray, state[0])
 
 
@@ -41,6 +41,7 @@ def ends(**options):
     return np.append(runs.x["u"], runs.x["v"])
 
 
+@pytest.mark.filterwarnings("ignore:.* is deprecated")
 @pytest.mark.parametrize("name", optimizers.optimizers())
 def test_each_optimizer_by_name_takes_its_textbook_steps(name):
     settings = {

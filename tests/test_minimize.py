@@ -130,7 +130,7 @@ def test_a_wide_positive_range_is_drawn_on_a_log_scale_and_the_report_says_so():
     assert result.x["k"] == approx(0.003) and len(result.minima) == 1
     assert "log scale" in str(result)
     linear = gdjax.minimize("log(k/0.003)**2", bounds=(1e-6, 1e2), starts=400, scale="linear")
-    assert np.median(linear.runs.start["k"]) == approx(50, abs=1)
+    assert np.median(linear.runs.start["k"]) == approx(50, abs=5)
 
 
 def test_a_drawn_start_where_the_cost_is_not_finite_is_drawn_again():

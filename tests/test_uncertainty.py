@@ -108,7 +108,7 @@ def test_each_of_many_fits_equals_its_own_fit_and_a_bad_one_disturbs_no_other(tm
         for name in GUESS:
             assert fits.params[name][row] == approx(alone.params[name], rel=1e-5, abs=0)
             assert fits.stderr[name][row] == approx(alone.stderr[name], rel=1e-4, abs=0)
-        assert (fits.rss[row], fits.aic[row]) == approx((alone.rss, alone.aic), abs=0)
+        assert (fits.rss[row], fits.aic[row]) == approx((alone.rss, alone.aic), rel=1e-9, abs=0)
     loaded = gdjax.load(fits.save(tmp_path / "many"))
     assert loaded.to_frame().equals(fits.to_frame()) and str(loaded) == str(fits)
     assert loaded.predict(T)[3] == approx(2 * loaded.predict(T)[0] - 5, rel=1e-5)

@@ -16,6 +16,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
+from gdjax.engine.trigonometry import VECTORIZED
+
 _ALWAYS_STORED = frozenset({"div", "exp", "log", "sqrt", "pow", "tanh"})  # by XLA itself
 _ELEMENTWISE = _ALWAYS_STORED | frozenset(
     {"add", "add_any", "sub", "mul", "neg", "abs", "max", "min", "select_n", "integer_pow"}
@@ -53,6 +55,9 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
         last = (output.ndim,) * value.varies
         return lax.broadcast_in_dim(value.array, (*output.shape, lanes), (*axes, *last))
 
+    if name in VECTORIZED and given[0].array.dtype == "float64":
+        array = given[0].array
+        return [lax.platform_dependent(array, cpu=VECTORIZED[name], default=getattr(lax, name))]
     if name in _ELEMENTWISE:
         return _bind(equation, [widen(v, range(jnp.ndim(v.array) - v.varies)) for v in given])
     if name == "broadcast_in_dim":

@@ -46,9 +46,15 @@ def cached(key: Hashable, arrays: list[Any], dtype: np.dtype, build: Callable[[]
 
 
 def compile_for(
-    device: Any, lanes: int, function: Callable[..., Any], *examples: Any, donate: bool = False
+    device: Any,
+    lanes: int,
+    function: Callable[..., Any],
+    *examples: Any,
+    donate: bool = False,
+    slight: bool = False,
 ) -> Callable[..., Any]:
-    """With `donate`, the first argument's memory is reused for the result."""
+    """With `donate`, the first argument's memory is reused for the result. A `slight` program
+    does too little work to repay optimizing its machine code."""
     place = jax.sharding.SingleDeviceSharding(device)
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), examples
@@ -57,6 +63,8 @@ def compile_for(
     if options and jax.__version_info__ < (0, 11) and lanes < 64:
         # The older code generator takes half the time, and loses only on wide pools.
         options["xla_cpu_use_fusion_emitters"] = False
+    if options and slight:
+        options["xla_backend_optimization_level"] = 0
     return (
         jax.jit(function, out_shardings=place, donate_argnums=(0,) * donate)
         .lower(*shapes)

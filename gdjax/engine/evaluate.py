@@ -33,6 +33,7 @@ class _Map:
         sharing: Sharing,
         lanes: int,
         operations: int,
+        slight: bool,
         device: Any,
         shared: list[Any],
         own: list[np.ndarray],
@@ -71,7 +72,8 @@ class _Map:
         fitting = min(_CHUNK_NUMBERS // numbers, _CHUNK_OPERATIONS // operations)
         self.capacity = max(1, min(fitting, 32) if lanes == 1 else fitting // lanes) * lanes
         self.width = width
-        self.rows = compile_for(device, lanes, rows, np.int32(0), *shapes(self.capacity), shared)
+        examples = np.int32(0), *shapes(self.capacity), shared
+        self.rows = compile_for(device, lanes, rows, *examples, slight=slight)
 
     def unpack(self, table: np.ndarray) -> Any:
         parts, at = [], 0
@@ -98,9 +100,10 @@ def evaluate(
     operations = effort * objective.operations
     few = count <= _FEW and not hardware.many_cells  # a lone lane compiles in half the time
     lanes = 1 if few else hardware.lanes(operations // 4 + size)
+    slight = few and operations < (1 << 13 if hardware.batched else 1 << 17)
 
     def program(device: Any) -> _Map:
-        key = function, objective, sharing, lanes, operations, device
+        key = function, objective, sharing, lanes, operations, slight, device
         return cached(key, shared + own, dtype, lambda: _Map(*key, shared, own))
 
     first = program(hardware.devices[0])

@@ -65,7 +65,8 @@ class FirstOrder(Method):
 
         first_cost = jnp.where(fresh, cost, memory.first_cost)
         distance = jnp.max(jnp.abs(x) / setup.unit) / memory.first_size
-        climbed = (cost > first_cost) & (distance > jnp.where(last, 1e2, 1e8))
+        boxed = jnp.all(jnp.isfinite(setup.high - setup.low))
+        climbed = (cost > first_cost) & (distance > jnp.where(last & ~boxed, 1e2, 1e8))
         finite = jnp.isfinite(cost)
         status = first_true(
             (~finite & (fresh | (jnp.isnan(cost) & (distance < 1e2))), Stop.NON_FINITE),

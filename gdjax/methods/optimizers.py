@@ -72,13 +72,17 @@ def _is_key(leaf: Any) -> bool:
 
 
 def _trace(
-    make: Callable[..., Any], count: int, layout: Layout, dtype: np.dtype
+    make: Callable[..., Any], count: int, layout: Layout, dtype: np.dtype, vectors: bool = False
 ) -> tuple[Program, Data, Program, Data]:
     """Trace `make(*numbers)`. It sees the user's own pytree, as layer-wise optimizers must."""
     x, number = jax.ShapeDtypeStruct((layout.size,), dtype), jax.ShapeDtypeStruct((), dtype)
 
+    def as_tree(flat: Any) -> Any:
+        tree = layout.unflatten(flat)
+        return jax.tree.map(jnp.atleast_1d, tree) if vectors else tree
+
     def initial(point: Any, *numbers: Any) -> Any:
-        return make(*numbers).init(layout.unflatten(point))
+        return make(*numbers).init(as_tree(point))
 
     examples, tree = jax.tree.flatten(jax.eval_shape(initial, x, *[number] * count))
 
@@ -93,7 +97,7 @@ def _trace(
         ]
         state = jax.tree.unflatten(tree, restored)
         change, state = optax.with_extra_args_support(make(*numbers)).update(
-            layout.unflatten(gradient), state, layout.unflatten(point), value=cost
+            as_tree(gradient), state, as_tree(point), value=cost
         )
         flat = jnp.concatenate([jnp.ravel(leaf) for leaf in layout.leaves(change)])
         leaves = zip(jax.tree.leaves(state), stored, strict=True)
@@ -110,7 +114,7 @@ def _trace_named(
     def make(*numbers: Any) -> Any:
         return optimizers()[name](**dict(static), **dict(zip(traced, numbers, strict=True)))
 
-    return _trace(make, len(traced), layout, dtype)
+    return _trace(make, len(traced), layout, dtype, vectors=name == "sm3")  # it fails on a scalar
 
 
 _trace_named_once = functools.lru_cache(maxsize=64)(_trace_named)

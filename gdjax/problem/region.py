@@ -36,12 +36,25 @@ class Region:
     log: np.ndarray
     unit: np.ndarray
     guessed: bool  # no bound or region gave some side
+    widest: np.ndarray | None = None  # for given starts: the box's width, infinite where open
 
     def unit_at(self, points: np.ndarray) -> np.ndarray:
         """The unit for runs at these points; on a log scale it is a few decades' worth."""
         if not self.log.any():
             return self.unit
         return np.where(self.log, np.maximum(4 * np.abs(points), self.low), self.unit)
+
+    def unit_of_runs(self, starts: np.ndarray, layout: Layout) -> np.ndarray:
+        """The unit for runs from these starts, whichever other starts came with them.
+
+        A given start tells a parameter's size better than a generous box does, unless it is zero.
+        """
+        if self.widest is None:
+            return self.unit_at(starts)
+        unit = np.minimum(magnitudes(starts, layout), self.widest)
+        if not starts.all():
+            unit = np.where((starts == 0) & np.isfinite(self.widest), self.widest, unit)
+        return np.where(self.log, self.unit_at(starts), unit) if self.log.any() else unit
 
     def place(self, fractions: np.ndarray) -> np.ndarray:
         """The points at these fractions of the way from low to high. Overwrites `fractions`."""
@@ -147,10 +160,10 @@ def read_region(
         np.where(closed_low, low, least - margin),
         np.where(closed_high, high, most + margin),
     )
-    unit = high - low
+    unit, widest = high - low, None
     if not drawn:
-        # A lone start tells a parameter's size better than a generous box does, unless it is zero.
+        widest = np.where(closed & (unit > 0), unit, np.inf)
         lone = (least == most) & ((most != 0) | ~closed)
         unit = np.where(lone, np.minimum(unit, size), unit)
     log = _read_scale(scale, low, high, layout)
-    return Region(low, high, log, np.where(unit > 0, unit, size), not closed.all())
+    return Region(low, high, log, np.where(unit > 0, unit, size), not closed.all(), widest)

@@ -38,9 +38,8 @@ class Census:
         self.minima: Minima | None = None
 
     def descend(self, starts: np.ndarray, cell: np.ndarray, counted: bool = True) -> Ends:
-        return self.terrain.descend(
-            starts, self.region.unit_at(starts), cell, self.record * counted
-        )
+        unit = self.region.unit_of_runs(starts, self.terrain.objective.layout)
+        return self.terrain.descend(starts, unit, cell, self.record * counted)
 
     def add(self, starts: np.ndarray, cell: np.ndarray, ends: Ends, counted: bool = True) -> None:
         stopped = ends.status <= Stop.STALLED
