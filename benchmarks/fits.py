@@ -13,7 +13,8 @@ from gdjax.problem.formula import parse
 
 
 def _curve_fit(problem, guess):
-    formula, names = parse(problem.formula, "model"), list(problem.certified)
+    formula = parse(problem.formula, "model")
+    names = list(problem.certified)
 
     def model(_, *values):
         return np.asarray(formula({**problem.x, **dict(zip(names, values, strict=True))}))

@@ -1,4 +1,4 @@
-"""Every interface on work of every size: cold and warm, time and memory, beside the fastest peer."""
+"""Every interface at every size: cold and warm, time and memory, beside the fastest peer."""
 
 import psutil
 

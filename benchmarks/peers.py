@@ -41,7 +41,8 @@ def optax_run(cost, optimizer, tol, max_steps, bounds=(None, None)):
 
 
 def optax_lbfgs_run(cost, tol):
-    optimizer, value_and_grad = optax.lbfgs(), optax.value_and_grad_from_state(cost)
+    optimizer = optax.lbfgs()
+    value_and_grad = optax.value_and_grad_from_state(cost)
 
     def solve(start):
         def step(state):

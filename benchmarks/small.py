@@ -75,41 +75,35 @@ def processes():
         row(f"`gdjax {words[0]}`", *times, f"{theirs / later:.2f}x", target)
 
 
-_FIRST_CALL = """
-import numpy as np, gdjax
-from benchmarks.problems import everyday as work
-from benchmarks.timing import once
-gdjax.minimize, gdjax.fit
-x, y, guess = work.measured(work.ringing, {size})
-peaks = lambda n: (x := np.linspace(0, n, 400), sum(1 / (1 + (4 * (x - m - 0.5))**2) for m in range(n)))
-report = dict(seconds=once(lambda: {call})[0] - once(lambda: {call})[0])
-"""
+def _first_call(name, size):
+    """Runs in a process of its own."""
+    minimize, fit = gdjax.minimize, gdjax.fit
+    x, y, guess = work.measured(work.ringing, size)
+    along, peaks = np.linspace(0, size / 3, 400), np.ravel([(1, m + 0.5, 0.25) for m in range(99)])
+    spectrum = work.lines(along, *peaks[: size // 3 * 3])
+    call = {
+        "one start, parameters": lambda: minimize(work.chain, np.ones(size)),
+        "100 starts, parameters": lambda: minimize(work.chain, np.ones(size), starts=100),
+        "a guess, parameters": lambda: fit(work.lines, along, spectrum, guess=peaks[:size] - 0.05),
+        "a guess, rows": lambda: fit(work.ringing, x, y, guess=guess),
+        "no guess, rows": lambda: fit(work.ringing, x, y),
+    }[name]
+    return {"seconds": once(call)[0] - once(call)[0]}
 
 
 def compilation():
     """The first call in a process, less the second: tracing and compiling. The target is 2 s."""
-    lines = "gdjax.fit(work.lines, *peaks({size} // 3), guess=np.ravel([(1, m + 0.45, 0.3) for m in range({size} // 3)]))"
-    header("call", "sizes", "seconds")
-    for name, call, sizes in (
-        ("one start, parameters", "gdjax.minimize(work.chain, np.ones({size}))", (5, 15, 50)),
-        (
-            "100 starts, parameters",
-            "gdjax.minimize(work.chain, np.ones({size}), starts=100)",
-            (5, 15, 50),
-        ),
-        ("`fit` with a guess, parameters", lines, (6, 15, 48)),
-        ("`fit` with a guess, rows", "gdjax.fit(work.ringing, x, y, guess=guess)", (100, 10**6)),
-        ("`fit` with no guess, rows", "gdjax.fit(work.ringing, x, y)", (100, 10**6)),
+    header("call", "with", "sizes", "seconds")
+    for call, name, sizes in (
+        ("minimize", "one start, parameters", (5, 15, 50)),
+        ("minimize", "100 starts, parameters", (5, 15, 50)),
+        ("fit", "a guess, parameters", (6, 15, 48)),
+        ("fit", "a guess, rows", (100, 10**6)),
+        ("fit", "no guess, rows", (100, 10**6)),
     ):
-        reports = [
-            in_new_process(_FIRST_CALL.format(call=call.format(size=size), size=size))
-            for size in sizes
-        ]
-        row(
-            name,
-            ", ".join(f"{size:,}" for size in sizes),
-            ", ".join(f"{report['seconds']:.2f}" for report in reports),
-        )
+        code = "from benchmarks.small import _first_call\nreport = _first_call({!r}, {})"
+        seconds = [f"{in_new_process(code.format(name, size))['seconds']:.1f}" for size in sizes]
+        row(f"`{call}`", name, "; ".join(f"{size:,}" for size in sizes), "; ".join(seconds))
 
 
 def growth():

@@ -77,7 +77,8 @@ def many_starts():
         ),
         ("SciPy L-BFGS-B loop", peers.looped(scipy), 64),
     ]
-    starts, options = generator.uniform(low, high, (many, 2)), {"method": "bfgs", "bounds": box}
+    starts = generator.uniform(low, high, (many, 2))
+    options = {"method": "bfgs", "bounds": box}
     compare(
         f"Himmelblau within bounds, {many:,} starts", "50x", himmelblau, starts, options, rivals
     )

@@ -28,7 +28,8 @@ def _by_shgo(land):
 
 def _by_multistart(land):
     low, high = np.array(land.bounds).T
-    solve, kept = peers.scipy_run(land.cost, "L-BFGS-B", bounds=land.bounds), []
+    solve = peers.scipy_run(land.cost, "L-BFGS-B", bounds=land.bounds)
+    kept = []
     for start in np.random.default_rng(0).uniform(low, high, (1024, len(low))):
         end = solve(start)
         if end.success and all(np.max(np.abs(end.x - x) / (high - low)) > 1e-4 for x in kept):
@@ -71,7 +72,8 @@ def _reached(problem, cost):
 
 def _can_go_lower(problem, x, cost):
     """An independent check of a claimed minimum: does a tight least-squares run improve on it?"""
-    residuals, jacobian = jax.jit(problem.residuals), jax.jit(jax.jacfwd(problem.residuals))
+    residuals = jax.jit(problem.residuals)
+    jacobian = jax.jit(jax.jacfwd(problem.residuals))
     if not np.isfinite(cost) or not np.isfinite(jacobian(x)).all():
         return True
     tight = {"ftol": 1e-15, "xtol": 1e-15, "gtol": None, "max_nfev": 500}

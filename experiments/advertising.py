@@ -58,7 +58,8 @@ def main(folder, source):
         f"A grid over (a, b, c) in [-40, 40], as accurate ({error:.3f}), takes {grid:.1e}"
         " evaluations."
     )
-    raw, scaled = condition_number(table[["TV", "radio"]]), condition_number(standardized(table))
+    raw = condition_number(table[["TV", "radio"]])
+    scaled = condition_number(standardized(table))
     print(f"The Hessian's condition number is {scaled:.1f} standardized, against {raw:,.0f}.")
 
     folder.mkdir(parents=True, exist_ok=True)

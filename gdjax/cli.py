@@ -54,10 +54,8 @@ def _interval(text: str, option: str) -> tuple[float | None, ...]:
 def _named(given: list[str] | None, option: str, read: Callable[[str, str], Any] = _number) -> Any:
     """Values by name; with no names, one value or a list of them."""
     entries = [entry.rpartition("=") for text in given or [] for entry in text.split(",")]
-    names, values = (
-        [entry[0].strip() for entry in entries],
-        [read(entry[2], option) for entry in entries],
-    )
+    names = [entry[0].strip() for entry in entries]
+    values = [read(entry[2], option) for entry in entries]
     if not any(names):
         return values[0] if len(values) == 1 else values or None
     if not all(names) or len(set(names)) < len(names):

@@ -71,7 +71,8 @@ def test_lanes_along_the_last_axis_agree_with_vmap():
         grid = jnp.sin(x[:, None] * table) + jnp.max(x)
         return jnp.cumsum(grid, axis=1)[k] @ table[0], jnp.where(x > 0, x, 2.0).min(), jnp.ones(2)
 
-    x, k = np.random.default_rng(0).normal(size=(2, 16)).astype("f4"), np.arange(16, dtype="i4") % 2
+    x = np.random.default_rng(0).normal(size=(2, 16)).astype("f4")
+    k = np.arange(16, dtype="i4") % 2
     for ours, theirs in zip(
         each_lane(function, 16, x, k), jax.vmap(function, -1, -1)(x, k), strict=True
     ):

@@ -63,7 +63,8 @@ def test_the_units_of_x_and_y_change_only_the_units_of_the_answer(across, up):
 
 def test_a_tiny_peak_and_a_peak_on_a_distant_axis():
     x = np.linspace(0, 4, 41)
-    y, formula = 3e-9 * np.exp(-(((x - 2) / 0.5) ** 2)), "A*exp(-((x - m)/s)**2)"
+    y = 3e-9 * np.exp(-(((x - 2) / 0.5) ** 2))
+    formula = "A*exp(-((x - m)/s)**2)"
     found = gdjax.fit(formula, x, y, guess=(2e-9, 2.3, 0.7))
     assert list(found.params.values()) == approx([3e-9, 2, 0.5], rel=1e-9, abs=0)
     for guess in None, (2e-9, 1.7e9 + 2.3, 0.7):

@@ -23,7 +23,8 @@ def cost(x):
 
 
 def by_hand(optimizer, steps):
-    optimizer, start = optax.with_extra_args_support(optimizer), jax.tree.map(np.atleast_1d, START)
+    optimizer = optax.with_extra_args_support(optimizer)
+    start = jax.tree.map(np.atleast_1d, START)
 
     def step(_, state):
         value, slope = jax.value_and_grad(cost)(state[0])
@@ -91,10 +92,8 @@ def test_each_method_solves_rosenbrock_free_and_against_a_bound(method):
 @given(seed=st.integers(0, 10**6))
 def test_bounded_quadratics_agree_with_scipy(method, seed):
     generator = np.random.default_rng(seed)
-    matrix, y = (
-        generator.normal(size=(7, 5)) * 10 ** generator.uniform(-1, 1, 5),
-        generator.normal(0, 3, 7),
-    )
+    matrix = generator.normal(size=(7, 5)) * 10 ** generator.uniform(-1, 1, 5)
+    y = generator.normal(0, 3, 7)
     expected = lsq_linear(matrix, y, (-1, 1), method="bvls", tol=1e-14).x
     result = gdjax.minimize(
         lambda p: jnp.sum((matrix @ p - y) ** 2),

@@ -91,7 +91,8 @@ def test_the_page_works_offline_narrow_and_wide_and_text_stays_text(tmp_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for width in 360, 1400:
-            page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            requests = []
             page.on("request", lambda request, seen=requests: seen.append(request.url))
             page.goto(path.as_uri())
             assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]

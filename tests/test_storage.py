@@ -78,10 +78,8 @@ def test_what_is_no_result_or_is_newer_is_refused(tmp_path):
 )
 def test_what_each_released_format_stored_still_opens(folder):
     loaded = gdjax.load(folder)
-    record, stored = (
-        json.loads(storage.to_json(loaded.to_record())),
-        storage.read_record(folder / "result.json"),
-    )
+    record = json.loads(storage.to_json(loaded.to_record()))
+    stored = storage.read_record(folder / "result.json")
     for key in stored.keys() & {
         "x",
         "cost",

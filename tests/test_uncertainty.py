@@ -86,7 +86,8 @@ def test_the_bootstrap_agrees_with_the_standard_errors_where_both_hold(model):
     x = np.linspace(0, 5, 400)
     exact = decay(x, 3, 0.7, 1) if model == FORMULA else x**2
     found = gdjax.fit(model, x, exact + np.random.default_rng(1).normal(0, 0.1, 400), guess=GUESS)
-    normal, resampled = found.interval(), found.interval(method="bootstrap", samples=600)
+    normal = found.interval()
+    resampled = found.interval(method="bootstrap", samples=600)
     for name in normal:
         assert resampled[name] == approx(normal[name], abs=0.5 * found.stderr[name])
 
@@ -116,7 +117,8 @@ def test_each_of_many_fits_equals_its_own_fit_and_a_bad_one_disturbs_no_other(tm
 
 def test_many_fits_need_no_guess():
     generator, x = np.random.default_rng(3), np.linspace(400, 700, 120)
-    centres, widths = generator.uniform(420, 680, 200), generator.uniform(4, 20, 200)
+    centres = generator.uniform(420, 680, 200)
+    widths = generator.uniform(4, 20, 200)
     ys = 5 * np.exp(-(((x - centres[:, None]) / widths[:, None]) ** 2) / 2) + generator.normal(
         0, 0.1, (200, 120)
     )

@@ -36,7 +36,8 @@ class Linear(NamedTuple):
         return {"model": model, "x": self.x, "y": self.y, "fixed": fixed}
 
     def by_qr(self):
-        x, powers = self.x, np.arange(0 if self.intercept else 1, self.degree + 1)
+        x = self.x
+        powers = np.arange(0 if self.intercept else 1, self.degree + 1)
         design = np.column_stack([np.ones(len(x)), x]) if x.ndim == 2 else x[:, None] ** powers
         q, r = np.linalg.qr(design)
         return np.linalg.solve(r, q.T @ self.y)
@@ -87,8 +88,10 @@ def digits(found, certified):
     The arguments are numbers, arrays, or mappings by parameter name.
     """
     if isinstance(certified, dict):
-        found, certified = [found[name] for name in certified], list(certified.values())
-    found, certified = np.asarray(found, float), np.asarray(certified, float)
+        found = [found[name] for name in certified]
+        certified = list(certified.values())
+    found = np.asarray(found, float)
+    certified = np.asarray(certified, float)
     with np.errstate(over="ignore", invalid="ignore"):
         worst = np.max(np.abs(found - certified) / np.where(certified == 0, 1, np.abs(certified)))
     return float(-np.log10(max(worst, 1e-11))) if worst < 1 else 0.0

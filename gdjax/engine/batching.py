@@ -63,7 +63,8 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
     if name == "broadcast_in_dim":
         return [widen(given[0], equation.params["broadcast_dimensions"])]
     if name in _FOLDS:
-        array, axes = given[0].array, sorted(equation.params["axes"], reverse=True)
+        array = given[0].array
+        axes = sorted(equation.params["axes"], reverse=True)
         if 0 < math.prod(array.shape[axis] for axis in axes) <= _LONGEST_FOLD:
             for axis in axes:
                 parts = [lax.index_in_dim(array, i, axis, False) for i in range(array.shape[axis])]

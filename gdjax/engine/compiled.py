@@ -24,9 +24,12 @@ _built: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.RLock()
 
 
-def cached(key: Hashable, arrays: list[Any], dtype: np.dtype, build: Callable[[], Built]) -> Built:
-    """What `build` gives, made once for each key and each set of array shapes."""
-    key = key, tuple((array.shape, array.dtype) for array in arrays)
+def cached(
+    key: Hashable, shared: list[Any], own: list[Any], dtype: np.dtype, build: Callable[[], Built]
+) -> Built:
+    """What `build` gives, made once for each key and set of shapes, for any number of cells."""
+    shapes = [(a.shape, a.dtype) for a in shared] + [(a.shape[1:], a.dtype) for a in own]
+    key = key, tuple(shapes)
     with _lock:
         if (built := _built.get(key)) is None:
             # The user's function was traced under the user's rules; these are for our own code.

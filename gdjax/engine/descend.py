@@ -16,7 +16,6 @@ from gdjax.problem.cells import Sharing
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
 
-_BURST = 4
 _PAUSE_EVERY = 0.1  # seconds; Ctrl-C and the progress bar act between compiled calls
 _CHUNK_NUMBERS = 1 << 18
 
@@ -95,7 +94,7 @@ def descend(
     capacity = (
         max(1, min(fitting, 16)) if lanes == 1 else max(fitting, lanes * (1 if record else 8))
     )
-    pool = Pool(method, objective, sharing, lanes, _BURST, capacity, path_length)
+    pool = Pool(method, objective, sharing, lanes, capacity, path_length)
     ends = Ends(
         np.empty((count, size), dtype),
         np.empty(count, dtype),
@@ -105,10 +104,11 @@ def descend(
     )
 
     def chunk(rows: slice, device: Any, stop: threading.Event) -> None:
-        loop = cached((pool, device), shared + own, dtype, lambda: _Loop(pool, device, shared, own))
+        loop = cached((pool, device), shared, own, dtype, lambda: _Loop(pool, device, shared, own))
         length = rows.stop - rows.start
         table = np.empty((capacity, 2 * size), dtype)  # rows past the last are never read
-        table[:length, :size], table[:length, size:] = starts[rows], unit[rows]
+        table[:length, :size] = starts[rows]
+        table[:length, size:] = unit[rows]
         tables = [np.empty((capacity, *values.shape[1:]), values.dtype) for values in own]
         for target, values in zip(tables, own, strict=True):
             np.take(values, cell[rows], 0, target[:length], mode="clip")

@@ -104,7 +104,7 @@ def evaluate(
 
     def program(device: Any) -> _Map:
         key = function, objective, sharing, lanes, operations, slight, device
-        return cached(key, shared + own, dtype, lambda: _Map(*key, shared, own))
+        return cached(key, shared, own, dtype, lambda: _Map(*key, shared, own))
 
     first = program(hardware.devices[0])
     inputs = np.empty((count, 2 * size), dtype)

@@ -55,7 +55,8 @@ def spread(
 
     At most `ahead` items are under way at once, so memory does not grow with their number.
     """
-    waiting, pending = iter(items), set[concurrent.futures.Future[Output]]()
+    waiting = iter(items)
+    pending = set[concurrent.futures.Future[Output]]()
     try:
         while True:
             while len(pending) < ahead and (item := next(waiting, None)) is not None:

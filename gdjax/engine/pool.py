@@ -17,6 +17,7 @@ from gdjax.methods.base import Method, Run, Stop
 from gdjax.problem.cells import Sharing
 
 _MOST_REJECTED = 400
+_SHORTEST_BURST, _LONGEST_BURST = 4, 64
 
 
 class Lane(NamedTuple):
@@ -43,7 +44,6 @@ class Pool:
     objective: Any
     sharing: Sharing
     lanes: int
-    burst: int
     capacity: int  # runs in a chunk
     path_length: int
 
@@ -128,7 +128,9 @@ class Pool:
                     lambda state: running(state[0]) & (state[1] < fuel), step, (carry, used)
                 )
             else:
-                until = jnp.minimum(used + self.burst, fuel)
+                # A refill costs as much as several steps, so long runs are refilled less often.
+                length = jnp.sum(carry.lanes.run.steps // 4, dtype=jnp.int32) // self.lanes
+                until = jnp.minimum(used + jnp.clip(length, _SHORTEST_BURST, _LONGEST_BURST), fuel)
                 carry, used = jax.lax.while_loop(lambda s: s[1] < until, step, (carry, used))
             run = carry.lanes.run
             rows = self._rows(carry.lanes, run.cost, run.steps, run.status)

@@ -55,7 +55,8 @@ def _parse(content: bytes | str, source: str) -> Any:
     except MaxDepthExceededError:
         raise Error(f"{source}: it is nested past the limit of {MAX_NESTING} levels.") from None
     except (YAMLError, ValueError, TypeError) as failure:
-        mark, problem = getattr(failure, "problem_mark", None), getattr(failure, "problem", None)
+        mark = getattr(failure, "problem_mark", None)
+        problem = getattr(failure, "problem", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
         problem = problem or str(failure).splitlines()[0]
         if twice := re.search(r'duplicate key "(.*?)"', problem):
@@ -129,7 +130,8 @@ class Config:
             if not isinstance(whole, dict):
                 raise Error(f"--set {name}: {key} does not go by name. Set it whole.")
             value = {**whole, inner[0]: value}
-        self.values[key], self.places[key] = _anchored(key, value, Path.cwd()), f"--set {name}"
+        self.values[key] = _anchored(key, value, Path.cwd())
+        self.places[key] = f"--set {name}"
 
     def _check(self) -> None:
         keys = schema.Config.model_fields
@@ -182,12 +184,15 @@ def read_config(path: Path, assignments: Sequence[str] = ()) -> Config:
         raise Error(
             f"{path} is past the limit of {MAX_BYTES:,} bytes. Put data in a table of its own."
         )
-    tree, config, unpack = _parse(content, str(path)), Config(path), _Unpacker()
+    tree = _parse(content, str(path))
+    config = Config(path)
+    unpack = _Unpacker()
     if not isinstance(tree, Mapping):
         raise Error(f"{path}: a config is a list of `key: value` lines, such as `cost: x**2`.")
     lines = tree.lc.data or {}  # type: ignore[attr-defined]
     for written, node in tree.items():
-        key, repeated = _key_name(written), _key_name(written) in config.values
+        key = _key_name(written)
+        repeated = _key_name(written) in config.values
         config.places[key] = (
             f"{path}, line {lines[written][0] + 1}" if written in lines else str(path)
         )

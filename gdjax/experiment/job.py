@@ -119,7 +119,9 @@ def _require_lanes_fit(options: Options) -> None:
 def _rows(survey: Survey) -> dict[str, np.ndarray]:
     """A row a cell."""
     x, cost, status = survey.best
-    starts, minima, edges = survey.effort.starts, survey.minima, survey.minimum_edges
+    starts = survey.effort.starts
+    minima = survey.minima
+    edges = survey.minimum_edges
     best = edges[minima.cell]
     tied = minima.cost - minima.cost[best] <= minima.margin + minima.margin[best]
     if (starts == starts[0]).all():
@@ -164,7 +166,8 @@ class Job:
                 return [{**place, "error": np.array(str(failure))}]
             halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]  # find the cells at fault
             return [piece for half in halves for piece in self._pieces(group, half)]
-        setup, rows = self.ready(group).plan.problem.setup, {**_rows(survey), **more}
+        setup = self.ready(group).plan.problem.setup
+        rows = {**_rows(survey), **more}
         arrays = {**survey.to_arrays(), "bounds": np.array([setup.low, setup.high])}
         return [{**place, **storage.prefixed("rows", rows), **arrays}]
 

@@ -123,10 +123,8 @@ def _outputs(
         return map(outline.job.run, _blocks(outline, done, 1))
     workers = 4
     if hasattr(executor, "get_executor"):  # a Dask client
-        workers, executor = (
-            max(2, sum(executor.nthreads().values())),
-            executor.get_executor(pure=False),
-        )
+        workers = max(2, sum(executor.nthreads().values()))
+        executor = executor.get_executor(pure=False)
     elif not isinstance(executor, concurrent.futures.Executor):
         raise Error(f"executor must be a Dask client, not {executor!r:.60}.", "executor")
     return spread(executor, outline.job.shipped(), _blocks(outline, done, workers), 2 * workers)

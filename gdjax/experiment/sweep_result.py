@@ -15,6 +15,7 @@ from gdjax.experiment.job import Piece
 from gdjax.experiment.sweep_folder import SweepFolder
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.layout import Layout
+from gdjax.report.shown import Shown
 from gdjax.search.result import Result
 from gdjax.search.survey import Survey
 
@@ -25,7 +26,12 @@ _MOST_POINT_COLUMNS, _MOST_ROWS_IN_JSON = 20, 100_000
 _SHARES = ("converged", "diverged", "reached_lowest")
 
 
-class Sweep:
+def _matches(own: Any, value: Any) -> bool:
+    both_real = isinstance(own, float) and isinstance(value, float)
+    return math.isclose(own, value) if both_real else own == value
+
+
+class Sweep(Shown):
     """`table` has a row a cell, and `result(row)` gives that cell's own `Result`."""
 
     def __init__(
@@ -53,17 +59,20 @@ class Sweep:
         """The names of the swept values."""
         return list(dict.fromkeys(axis.name for axes in self._grids for axis in axes))
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What was asked for and what was chosen, in the first cell that could run."""
+        return next(group["settings"] for group in self.outline["groups"] if not group["error"])
+
     @cached_property
     def _cells(self) -> list[np.ndarray]:
         """For each group, its rows in the table."""
-        return [
-            Group(
-                self._grids[g["grid"]],
-                tuple(map(np.array, g["positions"])),
-                self._firsts[g["grid"]],
-            ).cells()
-            for g in self.outline["groups"]
-        ]
+        cells = []
+        for entry in self.outline["groups"]:
+            grid = entry["grid"]
+            positions = tuple(map(np.array, entry["positions"]))
+            cells.append(Group(self._grids[grid], positions, self._firsts[grid]).cells())
+        return cells
 
     def _rows_of(self, piece: Piece) -> np.ndarray:
         group, first, last = piece["place"]
@@ -82,7 +91,8 @@ class Sweep:
         """The table, as a NumPy array a column."""
         found: dict[str, np.ndarray] = {"cost": np.full(len(self), np.nan)}
         point: dict[str, np.ndarray] = {}
-        status, error = np.full(len(self), "pending", object), np.full(len(self), None, object)
+        status = np.full(len(self), "pending", object)
+        error = np.full(len(self), None, object)
 
         def put(columns: dict[str, np.ndarray], name: str, rows: np.ndarray, values: Any) -> None:
             if name not in columns:
@@ -111,7 +121,8 @@ class Sweep:
             values["reached_lowest"] = values.pop("at_best") / runs
             for name, column in values.items():
                 put(found, name, rows, column)
-        margin, minima = found.pop("margin"), np.where(found["minima"] > 0, found["cost"], np.inf)
+        margin = found.pop("margin")
+        minima = np.where(found["minima"] > 0, found["cost"], np.inf)
         lowest = minima.argmin()
         with np.errstate(invalid="ignore"):
             found["reached_lowest"] *= minima - minima[lowest] <= margin + margin[lowest]
@@ -145,14 +156,13 @@ class Sweep:
     @property
     def best(self) -> int | None:
         """The row with the lowest cost; among ties, the surest and then the quickest."""
-        columns = self.columns
-        if not np.isfinite(columns["cost"]).any():
+        cost, reached = self.columns["cost"], self.columns["reached_lowest"]
+        if not np.isfinite(cost).any():
             return None
-        if (columns["reached_lowest"] > 0).any() and columns["reached_lowest"][
-            np.nanargmin(columns["cost"])
-        ] > 0:
-            return int(np.lexsort((columns["median_steps"], -columns["reached_lowest"]))[0])
-        return int(np.argmin(np.where(np.isfinite(columns["cost"]), columns["cost"], np.inf)))
+        lowest = int(np.argmin(np.where(np.isfinite(cost), cost, np.inf)))
+        if not reached[lowest] > 0:  # an unfinished run went below every minimum
+            return lowest
+        return int(np.lexsort((self.columns["median_steps"], -reached))[0])
 
     def layout(self, group: int) -> Layout:
         return Layout.from_plain(self.outline["layouts"][self.outline["groups"][group]["layout"]])
@@ -170,14 +180,7 @@ class Sweep:
             names = [axis for axis in swept if name in (axis, axis.partition(".")[2])]
             if not names:
                 raise Error(f"The sweep has no axis {name!r}. {suggest(name, swept)}")
-            chosen &= [
-                (
-                    math.isclose(v, value)
-                    if isinstance(v, float) and isinstance(value, float)
-                    else v == value
-                )
-                for v in swept[names[0]]
-            ]
+            chosen &= [_matches(own, value) for own in swept[names[0]]]
         if chosen.sum() != 1:
             raise Error(
                 f"{chosen.sum()} cells match {dict(values)}. Give a value for each axis, or a row."
@@ -203,12 +206,6 @@ class Sweep:
 
     __getitem__ = result
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the figure that suits the axes; returns the matplotlib figure."""
-        from gdjax.report import figures
-
-        return figures.main_figure(self, ax)
-
     def to_record(self) -> dict[str, Any]:
         """The contents of `result.json`."""
         rows = None
@@ -233,13 +230,3 @@ class Sweep:
         self.folder.copy_to(target)
         storage.write_text(target.path / storage.RECORD, storage.to_json(self.to_record()))
         return target.path
-
-    def __repr__(self) -> str:
-        from gdjax.report import summaries
-
-        return summaries.of_sweep(self).text()
-
-    def _repr_html_(self) -> str:
-        from gdjax.report import page, summaries
-
-        return page.fragment(summaries.of_sweep(self))

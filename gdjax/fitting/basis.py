@@ -39,7 +39,8 @@ class Basis:
 
     @classmethod
     def of(cls, regression: Regression, standardize: bool) -> "Basis":
-        model, size = regression.curve.model, regression.parameters.layout.size
+        model = regression.curve.model
+        size = regression.parameters.layout.size
         if (
             isinstance(model, Weighted)
             and model.degree
@@ -48,7 +49,8 @@ class Basis:
             and regression.count == len(regression.seen.y)
         ):
             x = regression.x[0]
-            centre, scale = (x.max() + x.min()) / 2, (x.max() - x.min()) / 2 or 1.0
+            centre = (x.max() + x.min()) / 2
+            scale = (x.max() - x.min()) / 2 or 1.0
             to_user = np.zeros((size, size))
             to_user[0, 0] = 1
             for power in range(1, size):
@@ -162,8 +164,10 @@ def solve_directly(regression: Regression, basis: Basis) -> Solution:
         if np.abs(left + plain * weight).max() < 1e-9 * np.abs(y * weight).max():
             in_user = in_user + basis.to_user @ (inverse @ (weighted.T @ left))
 
-    misfit, squares = plain * weight, np.broadcast_to(weight**2, y.shape)
-    rss, centred = misfit @ misfit, (y - squares @ y / squares.sum()) * weight
+    misfit = plain * weight
+    squares = np.broadcast_to(weight**2, y.shape)
+    rss = misfit @ misfit
+    centred = (y - squares @ y / squares.sum()) * weight
     size = len(solved)
     found = Spread(
         rss, centred @ centred, plain @ plain, rss / len(y), rss, misfit[1:] @ misfit[:-1] / rss,

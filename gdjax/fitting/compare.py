@@ -14,13 +14,14 @@ from gdjax.fitting.curve import read_model
 from gdjax.fitting.fit import Fit, fit
 from gdjax.fitting.regression import flat_real
 from gdjax.problem.precision import DOUBLE, precision
+from gdjax.report.shown import Shown
 from gdjax.search.options import whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Comparison:
+class Comparison(Shown):
     """`table` has a row a model, `fits` each model's fit to all the data, and `best` names the
     simplest one whose cross-validated error is within one standard error of the lowest."""
 
@@ -33,7 +34,8 @@ class Comparison:
 
         fits = self.fits.values()
         with np.errstate(all="ignore"):
-            mean, spread = self.errors.mean(axis=1), self.errors.std(axis=1, ddof=1)
+            mean = self.errors.mean(axis=1)
+            spread = self.errors.std(axis=1, ddof=1)
         return pd.DataFrame(
             {
                 "model": list(self.fits),
@@ -61,12 +63,6 @@ class Comparison:
 
     def to_frame(self) -> "pd.DataFrame":
         return self.table
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the training and the cross-validated error; returns the matplotlib figure."""
-        from gdjax.report import figures
-
-        return figures.main_figure(self, ax)
 
     def save(self, folder: storage.Folder) -> Path:
         """Write to a new folder, which `gdjax.load` reads back."""
@@ -97,16 +93,6 @@ class Comparison:
         }
         return cls(fits, arrays["errors"], record["degrees"])
 
-    def __repr__(self) -> str:
-        from gdjax.report import summaries
-
-        return summaries.of_comparison(self).text()
-
-    def _repr_html_(self) -> str:
-        from gdjax.report import page, summaries
-
-        return page.fragment(summaries.of_comparison(self))
-
 
 def _held_out_errors(found: Fit, held_out: np.ndarray, threshold: float) -> np.ndarray:
     """The mean loss on each fold's rows, of the fit to the other rows."""
@@ -114,10 +100,8 @@ def _held_out_errors(found: Fit, held_out: np.ndarray, threshold: float) -> np.n
     fitted = fitting.predictions(intervals.refit(found, 1.0 - held_out), user)
     y = flat_real(user.seen.y)
     if not user.loss.likelihood:
-        fitted, y = (
-            (fitted - y) / (1 if user.seen.sigma is None else user.per_value(user.seen.sigma)),
-            0 * y,
-        )
+        fitted = (fitted - y) / (1 if user.seen.sigma is None else user.per_value(user.seen.sigma))
+        y = 0 * y
     with precision(DOUBLE):
         losses = np.asarray(
             user.loss.terms(jnp.asarray(fitted), jnp.asarray(y[None]), jnp.asarray(threshold))[0]

@@ -152,7 +152,8 @@ class Curve:
                 return model[0](named)
             return jnp.stack([part(named) + jnp.zeros(len(x[0])) for part in model], axis=1)
         given = dict(zip(self.variables, x, strict=True)) if self.form == "dict" else self.matrix(x)
-        first, rest = self.parameters[: self.positional], self.parameters[self.positional :]
+        first = self.parameters[: self.positional]
+        rest = self.parameters[self.positional :]
         output = model(given, *(values[n] for n in first), **{n: values[n] for n in rest})
         return (
             jnp.stack(jnp.broadcast_arrays(*output), axis=-1)

@@ -31,7 +31,8 @@ class Prior:
     def draw(self, generator: np.random.Generator, at: int, count: int) -> np.ndarray:
         """`count` values of the flat parameter `at`, within its limits."""
         roles, leaf = self.roles, int(self.leaf[at])
-        typical, x = roles.typical[leaf], self.variables[generator.integers(len(self.variables))]
+        typical = roles.typical[leaf]
+        x = self.variables[generator.integers(len(self.variables))]
         span, sizes = np.ptp(x), np.abs(x[x != 0])
         # Data that spans decades leaves the sizes that depend on it less sure.
         doubt = 0.8 + np.log10(sizes.max() / sizes.min()) / 6

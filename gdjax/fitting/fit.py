@@ -145,18 +145,9 @@ class Fit(Outcome):
     def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Fit":
         search = Result.from_stored(record["search"], storage.under("search", arrays))
         loaded = cls(*cls.read_stored(record, arrays), lambda: search)
-        loaded.notes, loaded.samples = record["notes"], storage.under("samples", arrays)
+        loaded.notes = record["notes"]
+        loaded.samples = storage.under("samples", arrays)
         return loaded
-
-    def __repr__(self) -> str:
-        from gdjax.report import summaries
-
-        return summaries.of_fit(self).text()
-
-    def _repr_html_(self) -> str:
-        from gdjax.report import page, summaries
-
-        return page.fragment(summaries.of_fit(self))
 
 
 def fit(

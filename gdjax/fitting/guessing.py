@@ -65,10 +65,8 @@ class Explorer:
         points = elite[cells[:, None], parent]
         if len(elite) > 1:  # like data sets have like fits
             points[:, ::2] = elite[generator.integers(len(elite), size=points[:, ::2].shape[:2]), 0]
-        first, length = (
-            generator.integers(size, size=(count, 1)),
-            generator.integers(1, 4, (count, 1)),
-        )
+        first = generator.integers(size, size=(count, 1))
+        length = generator.integers(1, 4, (count, 1))
         redrawn = (np.arange(size) - first) % size < length
         redrawn |= generator.random((count, size)) < generator.choice(
             [0, 0.15, 1], (count, 1), p=[0.6, 0.25, 0.15]
@@ -101,7 +99,8 @@ class Explorer:
         """The best distinct fits of each cell, best first, and their costs."""
         (count, size), objective = self.guess.shape, self.terrain.objective
         keep = _ELITE if count == 1 else 2
-        elite, costs = np.zeros((count, keep, size)), np.full((count, keep), np.inf)
+        elite = np.zeros((count, keep, size))
+        costs = np.full((count, keep), np.inf)
         stale, active = np.zeros(count, int), np.arange(count)
         for round_ in range(_MOST_ROUNDS):
             affordable = (

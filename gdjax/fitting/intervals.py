@@ -86,7 +86,9 @@ def profiles(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """(parameter, step): values of each parameter, and how many standard errors' worth of
     likelihood is lost when it is held there and the others are fitted again."""
     user, estimates = fit.fitting.user, fit.estimates
-    best, size, (low, high) = estimates.values[0], estimates.values.shape[1], fit.setting.limits
+    best = estimates.values[0]
+    size = estimates.values.shape[1]
+    (low, high) = fit.setting.limits
     unit = starts.units(user, best[None])[0]
     ordinary = np.isfinite(estimates.stderr[0]) & (estimates.stderr[0] > 0)
     errors = np.where(ordinary, estimates.stderr[0], unit / 64)

@@ -43,7 +43,8 @@ def _poisson(fitted: Array, y: Array, threshold: Array) -> Terms:
 
 
 def _cross_entropy(fitted: Array, y: Array, threshold: Array) -> Terms:
-    yes, no = _poisson(fitted, y, threshold), _poisson(1 - fitted, 1 - y, threshold)
+    yes = _poisson(fitted, y, threshold)
+    no = _poisson(1 - fitted, 1 - y, threshold)
     return yes[0] + no[0], yes[1] - no[1], yes[2] + no[2]
 
 

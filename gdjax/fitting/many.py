@@ -57,16 +57,6 @@ class Fits(Outcome):
     def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Fits":
         return cls(*cls.read_stored(record, arrays))
 
-    def __repr__(self) -> str:
-        from gdjax.report import summaries
-
-        return summaries.of_fits(self).text()
-
-    def _repr_html_(self) -> str:
-        from gdjax.report import page, summaries
-
-        return page.fragment(summaries.of_fits(self))
-
 
 def _split_by_row(given: Any, count: int) -> tuple[Any, dict[str, np.ndarray]]:
     """A guess for one data set, and the values that vary by row."""
@@ -126,7 +116,11 @@ def _solve(fitting: Fitting, setup: Setup, guess: np.ndarray) -> Estimates:
         best = cell * each + np.nan_to_num(ends.cost, nan=np.inf).reshape(count, each).argmin(
             axis=1
         )
-        x, status, steps, flat, unit = x[best], status[best], steps[best], flat[best], unit[best]
+        x = x[best]
+        status = status[best]
+        steps = steps[best]
+        flat = flat[best]
+        unit = unit[best]
 
     known = fitting.user.known_noise
     errors = uncertainty.estimate(terrain, x, unit, cell, known)

@@ -86,7 +86,8 @@ def _from_table(
         return columns[0].copy() if len(columns) == 1 else np.stack(columns, axis=1)
 
     used = [table.find(name) for name in (_names(y) or []) + (_names(sigma) or [])]
-    values, errors = read(y, "y"), None if sigma is None else read(sigma, "sigma")
+    values = read(y, "y")
+    errors = None if sigma is None else read(sigma, "sigma")
     if x is None:
         x = _variables(table, [name for name in table.names if name not in used], names)
         form = "column" if len(x) == 1 else "columns"

@@ -17,6 +17,7 @@ from gdjax.fitting.observations import Observations
 from gdjax.fitting.regression import Regression
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
+from gdjax.report.shown import Shown
 from gdjax.search.options import Options
 
 
@@ -105,7 +106,7 @@ class Setting:
         )
 
 
-class Outcome:
+class Outcome(Shown):
     """Results by name. A subclass says whether they are of one data set or have a row for each."""
 
     _rows: Any = slice(None)
@@ -113,17 +114,19 @@ class Outcome:
     def __init__(
         self, setting: Setting, estimates: Estimates, fitting: Callable[[], Fitting]
     ) -> None:
-        self.setting, self.estimates, self._find_fitting = setting, estimates, fitting
+        self.setting = setting
+        self.estimates = estimates
+        self._find_fitting = fitting
         rows = self._rows
         self.params = self._by_name(estimates.values, setting.fixed)
         self.stderr = self._by_name(estimates.stderr, {k: 0 * v for k, v in setting.fixed.items()})
         self.covariance = estimates.covariance[rows]
-        self.rss, self.chi2, self.r2 = estimates.rss[rows], estimates.chi2[rows], estimates.r2[rows]
-        self.aic, self.dof, self.cost = (
-            estimates.aic[rows],
-            estimates.dof[rows],
-            estimates.cost[rows],
-        )
+        self.rss = estimates.rss[rows]
+        self.chi2 = estimates.chi2[rows]
+        self.r2 = estimates.r2[rows]
+        self.aic = estimates.aic[rows]
+        self.dof = estimates.dof[rows]
+        self.cost = estimates.cost[rows]
         self.rmse = np.sqrt(self.rss / setting.count)
 
     def _by_name(self, flat: np.ndarray, fixed: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -188,12 +191,6 @@ class Outcome:
     def predict(self, x: Any) -> Any:
         """The model's values at `x`, which is given as it was to the fit."""
         return self.fitting.predict(self.estimates.point, x)[self._rows]
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the figure that suits the data; returns the matplotlib figure."""
-        from gdjax.report import figures
-
-        return figures.main_figure(self, ax)
 
     def save(self, folder: storage.Folder) -> Path:
         """Write to a new folder, which `gdjax.load` reads back."""

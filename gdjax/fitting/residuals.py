@@ -50,7 +50,8 @@ def gram(
     else:  # a library sum keeps XLA from compiling the whole loop into one single-threaded kernel
         found = [*sums([*terms, *extra[1:]])]
         found[len(terms) : len(terms)] = map(jnp.sum, extra[:1])
-    entry, rest = dict(zip(pairs, found, strict=False)), found[len(pairs) :]
+    entry = dict(zip(pairs, found, strict=False))
+    rest = found[len(pairs) :]
     matrix = jnp.stack([entry[min(i, j), max(i, j)] for i in range(size) for j in range(size)])
     return matrix.reshape(size, size), jnp.stack(rest[:size]), rest[size:]
 

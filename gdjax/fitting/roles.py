@@ -162,7 +162,9 @@ class _Reader:
 
 def read_roles(regression: Regression) -> Roles:
     objective, setup, _ = regression.traced
-    program, leaves, rows = objective.program, len(objective.layout.shapes), Rows(*setup.data)
+    program = objective.program
+    leaves = len(objective.layout.shapes)
+    rows = Rows(*setup.data)
     reader = _Reader(leaves)
 
     def constant(value: Any) -> np.ndarray | None:

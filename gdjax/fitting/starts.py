@@ -56,7 +56,8 @@ def explorer(
     seed: int,
 ) -> Explorer:
     """`guess` has a row a cell. A partial guess holds; a full one is one candidate."""
-    generator, parameters = np.random.default_rng(seed), regression.parameters
+    generator = np.random.default_rng(seed)
+    parameters = regression.parameters
     if len(regression.seen.y) > _MOST_ROWS and len(guess) == 1 and regression.rows_stand_alone:
         rows = np.sort(generator.choice(len(regression.seen.y), _MOST_ROWS, replace=False))
         regression = regression.on_rows(rows)
@@ -138,7 +139,8 @@ def with_robust_scale(
     `points` is (cell, candidate, parameter); gives the setup, and where the candidates moved to.
     """
     cells, each, size = points.shape
-    cell, flat = np.repeat(np.arange(cells), each), points.reshape(-1, size)
+    cell = np.repeat(np.arange(cells), each)
+    flat = points.reshape(-1, size)
     unit, previous = units(regression, flat), np.full(cells, np.inf)
     for _ in range(60):
         terrain = least_squares_terrain(regression, setup, hardware)
@@ -147,7 +149,8 @@ def with_robust_scale(
         scale = np.where(scale > 0, scale, 1).astype(misfits.dtype)
         if (np.abs(scale - previous) <= 0.01 * scale).all():
             break
-        previous, threshold = scale, PerCell(scale) if cells > 1 else scale.reshape(())
+        previous = scale
+        threshold = PerCell(scale) if cells > 1 else scale.reshape(())
         setup = setup._replace(data=Rows(*setup.data)._replace(threshold=threshold))
         flat = least_squares_terrain(regression, setup, hardware).descend(flat, unit, cell).x
     return setup, flat.reshape(points.shape).astype(float)

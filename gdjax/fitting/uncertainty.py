@@ -62,11 +62,9 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
         inverted, pivots = inverse(matrix)
         pivot = jnp.min(jnp.where(pivots > 0, pivots / diagonal(matrix), 0))
     else:
-        totals, inverted, pivot = (
-            sums(terms),
-            jnp.full((1, 1), jnp.nan, x.dtype),
-            jnp.ones_like(mean),
-        )
+        totals = sums(terms)
+        inverted = jnp.full((1, 1), jnp.nan, x.dtype)
+        pivot = jnp.ones_like(mean)
     rss, total, unweighted, cost, slopes, bends = totals
     noise = slopes / (bends / misfit.size) ** 2
     neighbours = jnp.sum(misfit[1:] * misfit[:-1]) / rss
@@ -163,8 +161,6 @@ def estimate(
             found.inverse[rows], blind, _ = careful_inverse(
                 np.where(usable[..., None], columns, 0), accuracy
             )
-            undetermined[rows], rank[rows] = (
-                is_unseen(blind),
-                objective.size - blind.any(axis=2).sum(axis=1),
-            )
+            undetermined[rows] = is_unseen(blind)
+            rank[rows] = objective.size - blind.any(axis=2).sum(axis=1)
     return Errors.of(found, undetermined, rank, objective.count, known)

@@ -55,7 +55,8 @@ class LBFGS(QuasiNewton):
         self, history: History, step: Array, change: Array, use: Array, gradient: Array, unit: Array
     ) -> tuple[History, Array, Array]:
         head, count = history.stored % _SLOTS, history.stored + use
-        step, change = jnp.where(use, step / unit, 0), jnp.where(use, change * unit, 0)
+        step = jnp.where(use, step / unit, 0)
+        change = jnp.where(use, change * unit, 0)
         gradient = gradient * unit
         ring = jax.lax.dynamic_update_index_in_dim(history.ring, jnp.stack([step, change]), head, 0)
         pulls = _products(ring, gradient)

@@ -75,7 +75,8 @@ def _trace(
     make: Callable[..., Any], count: int, layout: Layout, dtype: np.dtype, vectors: bool = False
 ) -> tuple[Program, Data, Program, Data]:
     """Trace `make(*numbers)`. It sees the user's own pytree, as layer-wise optimizers must."""
-    x, number = jax.ShapeDtypeStruct((layout.size,), dtype), jax.ShapeDtypeStruct((), dtype)
+    x = jax.ShapeDtypeStruct((layout.size,), dtype)
+    number = jax.ShapeDtypeStruct((), dtype)
 
     def as_tree(flat: Any) -> Any:
         tree = layout.unflatten(flat)

@@ -75,7 +75,8 @@ def entries_under(path: Path, layout: Layout, key: str) -> np.ndarray:
 
 def read_limits(spec: Any, layout: Layout, key: str) -> tuple[np.ndarray, np.ndarray]:
     """A low and a high for every parameter; infinite where `spec` leaves it open."""
-    low, high = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
+    low = np.full(layout.size, -np.inf)
+    high = np.full(layout.size, np.inf)
     if spec is None:
         return low, high
     for path, lows, highs in _entries(spec, key):

@@ -150,7 +150,8 @@ def hartmann(x: Any) -> Any:
 @register_cost("muller_brown", bounds=[(-1.5, 1.2), (-0.2, 2)], lowest=-146.69951721, minima=3)
 def muller_brown(x: Any) -> Any:
     """The Müller-Brown energy surface: three wells joined by two saddles."""
-    u, v = x[0] - np.array([1, 0, -0.5, -1]), x[1] - np.array([0, 0.5, 1.5, 1])
+    u = x[0] - np.array([1, 0, -0.5, -1])
+    v = x[1] - np.array([0, 0.5, 1.5, 1])
     a, b, c = np.array([[-1, -1, -6.5, 0.7], [0, 0, 11, 0.6], [-10, -10, -6.5, 0.7]])
     return jnp.sum(np.array([-200, -100, -170, 15]) * jnp.exp(a * u**2 + b * u * v + c * v**2))
 

@@ -41,14 +41,10 @@ def difference(
     points = jnp.clip(x + jnp.array([1, 0, -1], x.dtype)[:, None] * step, low, high)
     ahead, here, behind = jax.vmap(function)(points)
     forth, _, back = (points - x) @ step / (step @ step)
-    forth, ahead = (
-        jnp.where(jnp.isfinite(ahead), forth, 0),
-        jnp.where(jnp.isfinite(ahead), ahead, here),
-    )
-    back, behind = (
-        jnp.where(jnp.isfinite(behind), back, 0),
-        jnp.where(jnp.isfinite(behind), behind, here),
-    )
+    forth = jnp.where(jnp.isfinite(ahead), forth, 0)
+    ahead = jnp.where(jnp.isfinite(ahead), ahead, here)
+    back = jnp.where(jnp.isfinite(behind), back, 0)
+    behind = jnp.where(jnp.isfinite(behind), behind, here)
     return jnp.where(jnp.all(points[0] == points[2]), 0, (ahead - behind) / (forth - back))
 
 

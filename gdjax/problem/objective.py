@@ -78,7 +78,8 @@ class Objective:
         if self.mode == "reverse":
             value, slope = jax.value_and_grad(cost)(x)
         elif self.mode == "forward":
-            value, slope = cost(x), derivatives.along_axes(along, x, self.operations)
+            value = cost(x)
+            slope = derivatives.along_axes(along, x, self.operations)
         else:
             value, slope = cost(x), jnp.full_like(x, jnp.nan)
         return value, self.patch(slope, cost, x, setup)

@@ -156,10 +156,8 @@ def read_region(
         )
         size = magnitudes(np.maximum(np.abs(least), np.abs(most)), layout)
     margin = np.where(most > least, (most - least) / 8, 2 * size)
-    low, high = (
-        np.where(closed_low, low, least - margin),
-        np.where(closed_high, high, most + margin),
-    )
+    low = np.where(closed_low, low, least - margin)
+    high = np.where(closed_high, high, most + margin)
     unit, widest = high - low, None
     if not drawn:
         widest = np.where(closed & (unit > 0), unit, np.inf)

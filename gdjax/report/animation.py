@@ -12,8 +12,8 @@ from PIL import Image
 
 from gdjax import storage
 from gdjax.errors import Error
-from gdjax.report import canvas, fit_figures, search_figures
-from gdjax.report.canvas import BEST, INK, OTHER
+from gdjax.report import canvas, cost_figures, fit_figures, run_figures
+from gdjax.report.canvas import BEST
 
 _FRAMES, _MILLISECONDS = 60, 140
 
@@ -40,27 +40,26 @@ def _backdrop(ax: Any, search: Any) -> list[int]:
     """Draw the cost; give the columns of a path that place a point on it."""
     name, samples = search.layout.name, search.samples
     if "grid_x" in samples:
-        search_figures.draw_contours(ax, search)
+        cost_figures.draw_contours(ax, search)
         canvas.finished(ax, name(0), name(1))
         return [0, 1]
     if search.layout.size > 1:
         raise Error("An animation needs a cost of at most 12 parameters.")
-    ax.plot(samples["slice_x"][0], canvas.finite(samples["slice_cost"][0]), color=INK)
-    ax.set(xscale="log" if samples["log"][0] else "linear")
-    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    cost_figures.draw_curve(ax, search)
     canvas.finished(ax, name(0), "cost")
     return [0, -1]
 
 
 def animate(result: Any) -> Animation:
     """Some runs moving over the cost. For a fit of one variable, its curve moves beside them."""
-    search = search_figures.search_of(result)
-    if not (paths := search_figures.paths(search)):
+    search = run_figures.search_of(result)
+    if not (paths := run_figures.trails(search)):
         raise Error("An animation needs paths, which this result does not have.")
     frames = result.samples.get("frames") if result is not search else None
     figure = Figure((5.2 if frames is None else 9, 4), dpi=90, layout="constrained")
     views = figure.subplots(1, 1 + (frames is not None), squeeze=False)[0]
-    columns, longest = _backdrop(views[0], search), max(paths, key=lambda path: len(path[0]))[0]
+    columns = _backdrop(views[0], search)
+    longest = max(paths, key=lambda path: len(path[0]))[0]
     moments = np.unique(np.geomspace(1, len(longest), _FRAMES).round().astype(int) - 1)
     if frames is not None:
         moments, paths, longest = result.samples["frame_steps"], paths[:1], paths[0][0]
@@ -73,9 +72,7 @@ def animate(result: Any) -> Animation:
         [fitted] = views[1].plot([], [], color=BEST, lw=2, animated=True)
         canvas.finished(views[1], fit_figures.variables(result)[0][0], result.setting.seen.y_name)
     trails = [
-        views[0].plot(
-            [], [], "o-", color=colour or OTHER, lw=1.2, ms=7, markevery=[-1], animated=True
-        )[0]
+        views[0].plot([], [], "o-", color=colour, lw=1.2, ms=7, markevery=[-1], animated=True)[0]
         for _, _, colour, _ in paths
     ]
     caption = views[0].set_title(" ", loc="left", fontsize="medium")
@@ -98,15 +95,13 @@ def animate(result: Any) -> Animation:
             )
             views[1].draw_artist(fitted)
         images.append(Image.fromarray(np.asarray(screen.buffer_rgba())).convert("RGB"))
+    return Animation(_as_gif(images))
+
+
+def _as_gif(images: list[Image.Image]) -> bytes:
     palette = images[-1].quantize(128)
     first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
     written = io.BytesIO()
-    first.save(
-        written,
-        "GIF",
-        save_all=True,
-        append_images=rest,
-        loop=0,
-        duration=[*[_MILLISECONDS] * len(rest), 1500],
-    )
-    return Animation(written.getvalue())
+    pauses = [*[_MILLISECONDS] * len(rest), 1500]
+    first.save(written, "GIF", save_all=True, append_images=rest, loop=0, duration=pauses)
+    return written.getvalue()

@@ -16,6 +16,9 @@ FAILURES = {
     "diverged": "#000000",
     "non_finite": "#E6E6E6",
 }
+STAR = {"marker": "*", "ls": "", "color": BEST, "mec": "white", "zorder": 5}
+RING = {"marker": "o", "ls": "", "mfc": "white", "mec": INK, "zorder": 4}
+BESIDE = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}  # for a legend
 SIZE = (7.0, 4.6)
 MOST_POINTS = 20_000
 
@@ -70,10 +73,8 @@ def finished(ax: Any, x: Any = None, y: Any = None, title: str = "", legend: boo
     if ax.name != "3d":
         ax.spines[["top", "right"]].set_visible(False)
     if legend and (count := len(ax.get_legend_handles_labels()[0])):
-        beside = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
-        ax.legend(
-            fontsize="small", **(beside if count > 4 else {"loc": "best", "framealpha": 0.85})
-        )
+        place = BESIDE if count > 4 else {"loc": "best", "framealpha": 0.85}
+        ax.legend(fontsize="small", **place)
     return ax.get_figure(root=True)
 
 
@@ -88,6 +89,10 @@ def finite(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) < 1e100, values, np.nan)
 
 
+def scale(log: Any) -> str:
+    return "log" if log else "linear"
+
+
 def spans_decades(values: Any, decades: float = 2) -> bool:
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
@@ -99,11 +104,8 @@ def cost_axis(ax: Any, costs: np.ndarray, lowest: float) -> tuple[np.ndarray, st
     costs = finite(costs)
     above = costs - lowest
     rises = above[above > 0]
-    if (
-        not rises.size
-        or np.nanmin(above) < -1e-9 * rises.max()
-        or rises.max() < 100 * np.median(rises)
-    ):
+    dwarfed = rises.size and rises.max() >= 100 * np.median(rises)
+    if not dwarfed or np.nanmin(above) < -1e-9 * rises.max():
         return costs, "cost"
     ax.set_yscale("log")
     floor = max(rises.min(), 1e-16 * abs(lowest), 1e-18 * np.median(rises))

@@ -7,26 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gdjax.report.animation import animate
-from gdjax.report.fit_figures import (
-    errors_by_model,
-    fit_curve,
-    fits_side_by_side,
-    fits_together,
-    histograms,
-    plane,
-    predicted,
-    profiles,
-    stages,
-)
-from gdjax.report.search_figures import (
-    basins,
-    contours,
-    cost_by_step,
-    curve,
-    final_costs,
-    slices,
-    surface,
-)
+from gdjax.report.comparison_figures import errors_by_model, fits_side_by_side, fits_together
+from gdjax.report.cost_figures import contours, curve, slices, surface
+from gdjax.report.fit_figures import fit_curve, histograms, plane, predicted, profiles, stages
+from gdjax.report.run_figures import basins, cost_by_step, final_costs
 from gdjax.report.sweep_figures import heat_map, minima_along, outcomes, side_by_side, swept_axes
 
 Drawing = Callable[..., Any]
@@ -40,7 +24,9 @@ __all__ = [
 
 
 def _for_search(result: Any) -> dict[Drawing, bool]:
-    size, many, samples = result.layout.size, len(result.runs) > 1, result.samples
+    size = result.layout.size
+    many = len(result.runs) > 1
+    samples = result.samples
     sampled = "slice_x" in samples
     return {
         curve: sampled and size == 1,

@@ -1,9 +1,8 @@
-"""Figures of fits, of many fits, and of a comparison of models."""
+"""Figures of a fit, and of many fits."""
 
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import NullFormatter
 
 from gdjax.errors import Error
 from gdjax.report import canvas
@@ -24,7 +23,7 @@ def variables(fit: Any) -> list[tuple[str, np.ndarray]]:
     return found
 
 
-def _series(values: np.ndarray) -> np.ndarray:
+def series(values: np.ndarray) -> np.ndarray:
     """A row for each column of y, or for each part of a complex one."""
     columns = values.reshape(len(values), -1).T[: len(COLOURS)]
     return np.concatenate([columns.real, columns.imag]) if np.iscomplexobj(columns) else columns
@@ -32,7 +31,8 @@ def _series(values: np.ndarray) -> np.ndarray:
 
 def _series_names(fit: Any) -> list[str]:
     seen = fit.setting.seen
-    count, names = min(seen.y[0].size, len(COLOURS)), seen.y_name.split(", ")
+    count = min(seen.y[0].size, len(COLOURS))
+    names = seen.y_name.split(", ")
     names = (
         names if len(names) == seen.y[0].size else [f"{seen.y_name}[{at}]" for at in range(count)]
     )
@@ -44,7 +44,7 @@ def _series_names(fit: Any) -> list[str]:
     )
 
 
-def _require_curve(fit: Any) -> None:
+def require_curve(fit: Any) -> None:
     if "x" not in fit.samples:
         raise Error("This figure needs a fit of one variable.")
 
@@ -52,33 +52,20 @@ def _require_curve(fit: Any) -> None:
 def draw_points(ax: Any, fit: Any, values: np.ndarray | None = None, colour: str = OTHER) -> None:
     """The data, or other `values` of its shape, against the one variable."""
     seen, x = fit.setting.seen, variables(fit)[0][1]
-    rows, series = (
-        canvas.thinned(len(x), _MOST_POINTS),
-        _series(seen.y if values is None else values),
-    )
-    crowded = len(rows) > 400
-    for at, y in enumerate(series):
-        own = colour if len(series) == 1 else COLOURS[at % len(COLOURS)]
-        style = {
-            "color": own,
-            "ms": 2 if crowded else 4,
-            "alpha": 0.4 if crowded else 0.8,
-            "rasterized": crowded,
-        }
-        ax.plot(
-            x[rows],
-            y[rows],
-            "o",
-            mew=0,
-            label="data" if len(series) == 1 and values is None else None,
-            **style,
-        )
-        if seen.sigma is not None and values is None and len(series) == 1 and not crowded:
+    rows = canvas.thinned(len(x), _MOST_POINTS)
+    columns = series(seen.y if values is None else values)
+    crowded, lone = len(rows) > 400, len(columns) == 1
+    style = {"ms": 2, "alpha": 0.4, "rasterized": True} if crowded else {"ms": 4, "alpha": 0.8}
+    label = "data" if lone and values is None else None
+    for at, y in enumerate(columns):
+        own = colour if lone else COLOURS[at % len(COLOURS)]
+        ax.plot(x[rows], y[rows], "o", mew=0, color=own, label=label, **style)
+        if label and seen.sigma is not None and not crowded:
             ax.errorbar(x, y, np.broadcast_to(seen.sigma, y.shape), fmt="none", color=own, lw=0.6)
-    ax.set_xscale("log" if fit.samples["log"] else "linear")
+    ax.set_xscale(canvas.scale(fit.samples["log"]))
 
 
-def _hold_view(ax: Any) -> None:
+def hold_view(ax: Any) -> None:
     """Keep the data in view, however far a curve strays."""
     low, high = ax.get_ylim()
     ax.set_ylim(low - (high - low) / 12, high + (high - low) / 12)
@@ -86,27 +73,18 @@ def _hold_view(ax: Any) -> None:
 
 def fit_curve(fit: Any, ax: Any = None) -> Any:
     """The data, the fitted curve with its 95% confidence band, and the residuals."""
-    _require_curve(fit)
+    require_curve(fit)
     main, below = canvas.panels(ax, 2, 1, height_ratios=[3, 1])
     samples, names = fit.samples, _series_names(fit)
     draw_points(main, fit)
-    _hold_view(main)
+    hold_view(main)
     order = np.argsort(samples["x"])
-    curves = (canvas.finite(_series(samples[key][order])) for key in ("y", "low", "high"))
+    x, lone = samples["x"][order], len(names) == 1
+    curves = (canvas.finite(series(samples[key][order])) for key in ("y", "low", "high"))
     for at, (y, low, high) in enumerate(zip(*curves, strict=True)):
-        colour, lone = BEST if len(names) == 1 else COLOURS[at % len(COLOURS)], len(names) == 1
-        main.plot(
-            samples["x"][order], y, color=colour, label="fit" if lone else canvas.text(names[at])
-        )
-        main.fill_between(
-            samples["x"][order],
-            low,
-            high,
-            color=colour,
-            alpha=0.25,
-            lw=0,
-            label="95% band" if lone else None,
-        )
+        colour = BEST if lone else COLOURS[at % len(COLOURS)]
+        main.plot(x, y, color=colour, label="fit" if lone else canvas.text(names[at]))
+        main.fill_between(x, low, high, color=colour, alpha=0.25, lw=0, label="95% band" * lone)
     below.sharex(main)
     draw_points(below, fit, fit.setting.seen.y - samples["fitted"])
     below.axhline(0, color=INK, lw=0.8)
@@ -123,25 +101,11 @@ def plane(fit: Any, ax: Any = None) -> Any:
     (first, u), (second, v) = variables(fit)
     rows = canvas.thinned(len(u), 2000)
     above = np.real(seen.y - fit.samples["fitted"])[rows] >= 0
-    for chosen, colour, label, layer in (
-        (~above, OTHER, "below the fit", 1),
-        (above, BEST, "above the fit", 3),
-    ):
-        ax.scatter(
-            *(np.real(w)[rows][chosen] for w in (u, v, seen.y)),
-            s=12,
-            color=colour,
-            label=label,
-            zorder=layer,
-        )
-    ax.plot_surface(
-        *fit.samples["mesh"],
-        canvas.finite(np.real(fit.samples["plane"])),
-        color=FAINT,
-        alpha=0.35,
-        zorder=2,
-        shade=False,
-    )
+    points = np.real([u, v, seen.y])[:, rows]
+    ax.scatter(*points[:, ~above], s=12, color=OTHER, label="below the fit", zorder=1)
+    ax.scatter(*points[:, above], s=12, color=BEST, label="above the fit", zorder=3)
+    height = canvas.finite(np.real(fit.samples["plane"]))
+    ax.plot_surface(*fit.samples["mesh"], height, color=FAINT, alpha=0.35, zorder=2, shade=False)
     ax.set_zlabel(canvas.text(seen.y_name))
     ax.set_box_aspect(None, zoom=0.9)
     return canvas.finished(ax, first, second, fit.setting.title, legend=True)
@@ -150,7 +114,8 @@ def plane(fit: Any, ax: Any = None) -> Any:
 def predicted(fit: Any, ax: Any = None) -> Any:
     """The data against the fit's predictions, for any number of variables."""
     ax, name = canvas.axes(ax), fit.setting.seen.y_name
-    fitted, y = np.real(fit.samples["fitted"]).ravel(), np.real(fit.setting.seen.y).ravel()
+    fitted = np.real(fit.samples["fitted"]).ravel()
+    y = np.real(fit.setting.seen.y).ravel()
     rows = canvas.thinned(len(y), _MOST_POINTS)
     ax.plot(
         canvas.finite(fitted[rows]), y[rows], "o", color=OTHER, ms=4, mew=0, alpha=0.6, label="data"
@@ -165,7 +130,7 @@ def stages(fit: Any, ax: Any = None) -> Any:
         raise Error("This figure needs a descent on one variable. Name a method, such as 'gd'.")
     ax, samples = canvas.axes(ax), fit.samples
     draw_points(ax, fit)
-    frames = [canvas.finite(_series(frame)[0]) for frame in samples["frames"]]
+    frames = [canvas.finite(series(frame)[0]) for frame in samples["frames"]]
     step = int(fit.search.samples["every"])
     shown = (
         (frames[0], FAINT, ":", "at the start"),
@@ -183,22 +148,16 @@ def profiles(fit: Any, ax: Any = None) -> Any:
     """How much worse the fit gets when one parameter is held away from its best value."""
     if "profile" not in fit.samples:
         raise Error("Profiles need a successful fit of noisy data, with at most 12 parameters.")
-    views, level = (
-        canvas.panels(ax, len(fit.names), 2 if len(fit.names) == 4 else 3),
-        fit.critical_value(0.95) ** 2,
-    )
+    views = canvas.panels(ax, len(fit.names), 2 if len(fit.names) == 4 else 3)
+    level = fit.critical_value(0.95) ** 2
     for at, view in enumerate(views):
-        x, lost = fit.samples["profile_x"][at], canvas.finite(fit.samples["profile"][at] ** 2)
+        x = fit.samples["profile_x"][at]
+        lost = canvas.finite(fit.samples["profile"][at] ** 2)
         near = lost < 3 * level
         view.plot(x[near], lost[near], color=OTHER, label="profile")
         if 0 < (error := fit.estimates.stderr[0, at]) < np.inf:
-            view.plot(
-                x[near],
-                ((x[near] - fit.estimates.values[0, at]) / error) ** 2,
-                ":",
-                color=INK,
-                label="from stderr",
-            )
+            parabola = ((x[near] - fit.estimates.values[0, at]) / error) ** 2
+            view.plot(x[near], parabola, ":", color=INK, label="from stderr")
         view.axhline(level, color=BEST, lw=1, label="95% level")
         view.set_ylim(0, 2.5 * level)
         view.locator_params(nbins=4)
@@ -221,95 +180,5 @@ def histograms(fits: Any, ax: Any = None) -> Any:
         view.tick_params(labelsize="x-small")
         figure = canvas.finished(
             view, fits.names[at], None if view.get_subplotspec().colspan.start else "data sets"
-        )
-    return figure
-
-
-def errors_by_model(comparison: Any, ax: Any = None) -> Any:
-    """The training and the cross-validated error, by degree or by model."""
-    ax, table, degrees = canvas.axes(ax), comparison.table, comparison.degrees
-    x, line = (np.array(degrees), "-") if degrees else (np.arange(len(table)), "")
-    held_out, best = canvas.finite(table["cv_error"]), list(comparison.fits).index(comparison.best)
-    ax.plot(x, table["train_error"], f"s{line}", color=FAINT, label="training")
-    spread = canvas.finite(table["cv_stderr"])
-    ax.errorbar(
-        x,
-        held_out,
-        [np.minimum(spread, 0.7 * held_out), spread],
-        fmt=f"o{line}",
-        color=OTHER,
-        label="cross-validated",
-    )
-    ax.plot(
-        x[best],
-        held_out[best],
-        "*",
-        color=BEST,
-        ms=17,
-        mec="white",
-        zorder=5,
-        label="simplest good model",
-    )
-    if canvas.spans_decades([*held_out, *table["train_error"]], 1):
-        ax.set_yscale("log")
-        ax.yaxis.set_minor_formatter(NullFormatter())
-    if degrees:
-        ax.set_xticks(x[:: 1 + len(x) // 20])
-    else:
-        ax.set_xticks(x, [canvas.text(name) for name in table["model"]], rotation=20, ha="right")
-    return canvas.finished(
-        ax, "degree" if degrees else "model", "mean loss", "Errors by model", legend=True
-    )
-
-
-def _three(comparison: Any) -> list[str]:
-    """The simplest model, the chosen one and the most complex."""
-    names = sorted(comparison.fits, key=lambda name: len(comparison.fits[name].names))
-    return sorted({names[0], comparison.best, names[-1]}, key=names.index)
-
-
-def _draw_model(ax: Any, fit: Any, name: str, **style: Any) -> None:
-    label = f"{canvas.text(name)}: RMSE {fit.rmse:.4g}"
-    ax.plot(fit.samples["x"], canvas.finite(_series(fit.samples["y"])[0]), label=label, **style)
-
-
-def fits_together(comparison: Any, ax: Any = None) -> Any:
-    """The chosen model and its simpler rival, or a few named models, over the points."""
-    ax, best = canvas.axes(ax), comparison.fits[comparison.best]
-    _require_curve(best)
-    draw_points(ax, best, colour=INK)
-    _hold_view(ax)
-    names = _three(comparison)[:2] if comparison.degrees else list(comparison.fits)[:6]
-    for name, colour in zip(names, COLOURS[1:], strict=False):
-        chosen = name == comparison.best
-        _draw_model(
-            ax,
-            comparison.fits[name],
-            name,
-            color=BEST if chosen else colour,
-            ls="-" if chosen else "--",
-        )
-    return canvas.finished(
-        ax, variables(best)[0][0], best.setting.seen.y_name, "The models over the data", legend=True
-    )
-
-
-def fits_side_by_side(comparison: Any, ax: Any = None) -> Any:
-    """The simplest model, the chosen one and the most complex: underfit, right and overfit."""
-    names = _three(comparison)
-    views = canvas.panels(ax, len(names))
-    for at, (view, name) in enumerate(zip(views, names, strict=True)):
-        fit, side = comparison.fits[name], at - names.index(comparison.best)
-        _require_curve(fit)
-        draw_points(view, fit)
-        _hold_view(view)
-        _draw_model(view, fit, name, color=BEST)
-        view.tick_params(labelleft=not at)
-        verdict = "chosen" if not side else "underfit" if side < 0 else "overfit"
-        figure = canvas.finished(
-            view,
-            variables(fit)[0][0],
-            None if at else fit.setting.seen.y_name,
-            f"{name[:16]}: {verdict}",
         )
     return figure

@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 
 from gdjax import storage
-from gdjax.report import summaries
+from gdjax.report.shown import summary_of
 from gdjax.report.summary import Summary
 
 _PACKAGES = ("gdjax", "jax", "optax", "numpy")
@@ -40,26 +40,20 @@ def _pictures(result: Any) -> list[tuple[str, str, bytes]]:
 
     pictures = []
     for drawing in figures.suitable(result):
-        figure, image = Figure(canvas.SIZE, layout="constrained"), io.BytesIO()
+        figure = Figure(canvas.SIZE, layout="constrained")
+        image = io.BytesIO()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has it
             drawing(result, figure.subplots())
             figure.savefig(image, format="png", dpi=130)
-        pictures.append(
-            (
-                (inspect.getdoc(drawing) or "").partition("\n")[0].replace("`", ""),
-                "png",
-                image.getvalue(),
-            )
-        )
+        caption = (inspect.getdoc(drawing) or "").partition("\n")[0]
+        pictures.append((caption, "png", image.getvalue()))
     if figures.stages in figures.suitable(result) and "grid_x" in result.search.samples:
         pictures.append(("The descent, step by step.", "gif", figures.animate(result).gif))
     return pictures
 
 
 def _settings(result: Any) -> dict[str, Any]:
-    if hasattr(result, "outline"):
-        return next(group["settings"] for group in result.outline["groups"] if not group["error"])
     result = result.fits[result.best] if hasattr(result, "fits") else result
     return getattr(getattr(result, "search", result), "settings", {})
 
@@ -67,7 +61,7 @@ def _settings(result: Any) -> dict[str, Any]:
 def _page(result: Any, pictures: list[tuple[str, str, bytes]], config: str | None) -> str:
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES]
     return _template("report.html").render(
-        summary=summaries.of_any(result),
+        summary=summary_of(result),
         pictures=[
             (caption, kind, base64.b64encode(image).decode()) for caption, kind, image in pictures
         ],

@@ -2,6 +2,9 @@
 
 import textwrap
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 _WIDTH = 100
 
@@ -58,3 +61,20 @@ def percent(share: float) -> str:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def cell_text(value: Any) -> str:
+    if value is None or isinstance(value, float | np.floating):
+        return "" if value is None or np.isnan(value) else number(float(value), 6)
+    return str(value)
+
+
+def frame_table(frame: Any, shares: tuple[str, ...] = ()) -> Table:
+    """A DataFrame as text; the columns named in `shares` as percentages."""
+
+    def text(name: str, value: Any) -> str:
+        return percent(value) if name in shares and not np.isnan(value) else cell_text(value)
+
+    words = frozenset(at for at, kind in enumerate(frame.dtypes) if kind.kind not in "iuf")
+    rows = [list(map(text, frame.columns, row)) for row in frame.itertuples(index=False)]
+    return Table(list(map(str, frame.columns)), rows, words)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.colors import ListedColormap, LogNorm, NoNorm
 from matplotlib.patches import Patch
 
 from gdjax.errors import Error, suggest
@@ -11,6 +11,7 @@ from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAILURES, OTHER
 
 _MOST_CELLS, _MOST_STARTS = 400, 400
+_OUTCOMES = {"lowest minimum": BEST, "higher minimum": OTHER, **FAILURES}
 _LABELS = {
     "reached_lowest": "share that reached the lowest cost",
     "converged": "share that converged",
@@ -25,9 +26,8 @@ def swept_axes(sweep: Any) -> tuple[list[str], list[str]]:
     table = sweep.table
     varying = [name for name in table.columns[: len(sweep.axes)] if table[name].nunique() > 1]
     numeric = [name for name in varying if table[name].dtype.kind in "iuf" and name != "seed"]
-    return sorted(numeric, key=lambda name: -table[name].nunique()), [
-        n for n in varying if n not in numeric
-    ]
+    others = [name for name in varying if name not in numeric]
+    return sorted(numeric, key=lambda name: -table[name].nunique()), others
 
 
 def _along(sweep: Any, axis: str | None) -> tuple[str, Any]:
@@ -72,70 +72,46 @@ def _edges(centres: np.ndarray, log: bool) -> np.ndarray:
     return np.exp(edges) if log else edges
 
 
+def _outcome_codes(sweep: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """(start, row): a position in `_OUTCOMES`. With one parameter, also its starts and name."""
+    picture, starts, name = {}, np.zeros(1), None
+    # Minima are of the same problem only where the axis leaves the cost alone.
+    same_cost = rows["reached_lowest"].gt(0).sum() > 1
+    lowest_of_all = rows["cost"][rows["minima"] > 0].min()
+    wanted = "runs.start runs.status runs.minimum minima.c minima.margin effort.starts rows.cost"
+    for cells, piece in sweep.pieces(*wanted.split(), rows=rows.index):
+        edges = np.concatenate([[0], np.cumsum(piece["effort.starts"])])
+        floor = lowest_of_all if same_cost else piece["rows.cost"][piece["minima.cell"]]
+        lowest = np.append(piece["minima.cost"] - floor <= 2 * piece["minima.margin"], False)
+        for at in np.flatnonzero(np.isin(cells, rows.index)):
+            runs = slice(edges[at], edges[at + 1])
+            status, x = piece["runs.status"][runs], piece["runs.start"][runs]
+            code = np.where(status == 0, ~lowest[piece["runs.minimum"][runs]], status + 1)
+            ranks = np.linspace(0, len(x) - 1, _MOST_STARTS).round().astype(int)
+            order = np.argsort(x[:, 0] if x.shape[1] == 1 else code)[ranks]
+            picture[cells[at]] = code[order]
+            if x.shape[1] == 1 and np.ptp(x):
+                starts, name = x[order, 0], sweep.layout(piece["place"][0]).name(0)
+    return np.array([picture[row] for row in rows.index]).T, starts, name
+
+
 def outcomes(sweep: Any, ax: Any = None, axis: str | None = None) -> Any:
     """How each start ends along one axis, such as the learning rate.
 
     With one parameter, runs stand at their starts; with more, they are sorted by outcome.
     """
     ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)
-    kinds = {"lowest minimum": BEST, "higher minimum": OTHER, **FAILURES}
-    picture, starts, name = {}, np.zeros(1), None
-    wanted = (
-        "runs.start",
-        "runs.status",
-        "runs.minimum",
-        "minima.c",
-        "minima.margin",
-        "effort.starts",
-        "rows.cost",
-    )
-    for cells, piece in sweep.pieces(*wanted, rows=rows.index):
-        edges = np.concatenate([[0], np.cumsum(piece["effort.starts"])])
-        # Minima are of the same problem only where the axis leaves the cost alone.
-        floor = (
-            piece["rows.cost"]
-            if rows["reached_lowest"].gt(0).sum() < 2
-            else np.full(len(cells), rows["cost"][rows["minima"] > 0].min())
-        )
-        lowest = np.append(
-            piece["minima.cost"] - floor[piece["minima.cell"]] <= 2 * piece["minima.margin"], False
-        )
-        for at in np.flatnonzero(np.isin(cells, rows.index)):
-            runs = slice(edges[at], edges[at + 1])
-            status, x = piece["runs.status"][runs], piece["runs.start"][runs]
-            code = np.where(status == 0, ~lowest[piece["runs.minimum"][runs]], status + 1)
-            order = np.argsort(x[:, 0] if x.shape[1] == 1 else code)[
-                np.linspace(0, len(x) - 1, _MOST_STARTS).round().astype(int)
-            ]
-            picture[cells[at]] = code[order]
-            if x.shape[1] == 1 and np.ptp(x):
-                starts, name = x[order, 0], sweep.layout(piece["place"][0]).name(0)
-    codes, log = np.array([picture[row] for row in rows.index]).T, _is_log(rows[axis])
+    codes, starts, name = _outcome_codes(sweep, rows)
+    log = _is_log(rows[axis])
+    widths = _edges(rows[axis].to_numpy(), log)
     heights = _edges(starts, False) if name else np.linspace(0, 1, _MOST_STARTS + 1)
-    ax.pcolormesh(
-        _edges(rows[axis].to_numpy(), log),
-        heights,
-        codes,
-        cmap=ListedColormap(list(kinds.values())),
-        vmin=-0.5,
-        vmax=len(kinds) - 0.5,
-        rasterized=True,
-    )
-    ax.set_xscale("log" if log else "linear")
-    keys = [
-        Patch(color=colour, label=kind)
-        for at, (kind, colour) in enumerate(kinds.items())
-        if at in codes
-    ]
-    ax.legend(
-        handles=keys, fontsize="small", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False
-    )
-    return canvas.finished(
-        ax,
-        axis,
-        f"{name} at the start" if name else "share of starts",
-        _titled("How each start ends", sweep, axis, rows),
-    )
+    colours = ListedColormap(list(_OUTCOMES.values()))
+    ax.pcolormesh(widths, heights, codes, cmap=colours, norm=NoNorm(), rasterized=True)
+    ax.set_xscale(canvas.scale(log))
+    keys = [Patch(color=colour, label=kind) for kind, colour in _OUTCOMES.items()]
+    ax.legend(handles=[keys[code] for code in np.unique(codes)], fontsize="small", **canvas.BESIDE)
+    title = _titled("How each start ends", sweep, axis, rows)
+    return canvas.finished(ax, axis, f"{name} at the start" if name else "share of starts", title)
 
 
 def telling_column(sweep: Any) -> str:
@@ -163,70 +139,57 @@ def heat_map(sweep: Any, ax: Any = None, value: str | None = None) -> Any:
     ):
         if labels.dtype.kind in "iuf" and len(labels) > 6:
             edges.append(_edges(labels.to_numpy(), log := _is_log(labels)))
-            scale("log" if log else "linear")
+            scale(canvas.scale(log))
         else:
             edges.append(np.arange(len(labels) + 1) - 0.5)
-            side.set_ticks(
-                range(len(labels)),
-                [canvas.text(f"{v:.3g}" if isinstance(v, float) else v) for v in labels],
-            )
-    mesh = ax.pcolormesh(
-        *edges,
-        values,
-        cmap="cividis",
-        norm=LogNorm() if canvas.spans_decades(values) else None,
-        rasterized=True,
-    )
+            texts = [canvas.text(f"{v:.3g}" if isinstance(v, float) else v) for v in labels]
+            side.set_ticks(range(len(labels)), texts)
+    norm = LogNorm() if canvas.spans_decades(values) else None
+    mesh = ax.pcolormesh(*edges, values, cmap="cividis", norm=norm, rasterized=True)
     ax.figure.colorbar(mesh, ax=ax, label=canvas.text(_LABELS.get(value, value)))
     return canvas.finished(ax, names[0], names[1])
 
 
+def _draw_along(view: Any, groups: list[tuple[Any, Any]], value: str, axis: str) -> None:
+    for at, (name, rows) in enumerate(groups):
+        style = {"color": COLOURS[at % 6], "label": canvas.text(name)}
+        if rows[axis].isna().all():  # this choice has no such setting
+            view.axhline(np.nan_to_num(canvas.finite(rows[value].median())), ls="--", **style)
+        else:
+            line = rows.groupby(axis)[value].median()
+            marker = "os^vDPX"[at % 7] if len(line) < 40 else ""
+            view.plot(line.index, canvas.finite(line), f"{marker}-", ms=4, **style)
+
+
+def _draw_in_rows(view: Any, groups: list[tuple[Any, Any]], value: str, named: bool) -> None:
+    for at, (_, rows) in enumerate(groups):
+        heights = np.full(len(rows), -at)
+        view.plot(canvas.finite(rows[value]), heights, "o", ms=8, color=COLOURS[at % 6])
+    view.set_ylim(0.5 - len(groups), 0.5)
+    view.set_yticks(-np.arange(len(groups)), [canvas.text(name) * named for name, _ in groups])
+    view.grid(axis="y", lw=0.4)
+
+
 def side_by_side(sweep: Any, ax: Any = None) -> Any:
     """Methods, or any other named choices, compared: along a numeric axis if there is one."""
-    (numeric, others), table = swept_axes(sweep), sweep.table[sweep.table["converged"].notna()]
-    first = telling_column(sweep)
-    views = canvas.panels(ax, 2)
-    shown = table.assign(
-        median_steps=table["median_steps"].where(table["converged"] > 0)
-        if table["converged"].any()
-        else table["median_steps"]
-    )
-    groups = list(shown.groupby(others[0], sort=False))[:14] if others else [("", shown)]
-    for view, value in zip(
-        views, ("reached_lowest" if first == "median_steps" else first, "median_steps"), strict=True
-    ):
-        for at, (name, rows) in enumerate(groups):
-            style = {"color": COLOURS[at % 6], "label": canvas.text(name)}
-            if not numeric:
-                view.plot(canvas.finite(rows[value]), np.full(len(rows), -at), "o", ms=8, **style)
-            elif rows[numeric[0]].isna().all():
-                view.axhline(np.nan_to_num(canvas.finite(rows[value].median())), ls="--", **style)
-            else:
-                line = rows.groupby(numeric[0])[value].median()
-                marker = "os^vDPX"[at % 7] if len(line) < 40 else ""
-                view.plot(line.index, canvas.finite(line), f"{marker}-", ms=4, **style)
-        scale = (
-            "log"
-            if value != "reached_lowest" and canvas.spans_decades(shown[value], 1)
-            else "linear"
-        )
+    numeric, others = swept_axes(sweep)
+    table = sweep.table[sweep.table["converged"].notna()]
+    if table["converged"].any():
+        table = table.assign(median_steps=table["median_steps"].where(table["converged"] > 0))
+    groups = list(table.groupby(others[0], sort=False))[:14] if others else [("", table)]
+    first = "cost" if telling_column(sweep) == "cost" else "reached_lowest"
+    for view, value in zip(canvas.panels(ax, 2), (first, "median_steps"), strict=True):
+        scale = canvas.scale(value != "reached_lowest" and canvas.spans_decades(table[value], 1))
+        left = value == first
         if numeric:
-            view.set(
-                xscale="log" if _is_log(table[numeric[0]].dropna()) else "linear", yscale=scale
-            )
-            figure = canvas.finished(
-                view, numeric[0], _LABELS[value], legend=view is views[1] and bool(others)
-            )
+            _draw_along(view, groups, value, numeric[0])
+            view.set(xscale=canvas.scale(_is_log(table[numeric[0]].dropna())), yscale=scale)
+            legend = bool(others) and not left
+            figure = canvas.finished(view, numeric[0], _LABELS[value], legend=legend)
         else:
-            view.set(xscale=scale, ylim=(0.5 - len(groups), 0.5))
-            view.set_yticks(
-                -np.arange(len(groups)),
-                [canvas.text(name) * (view is views[0]) for name, _ in groups],
-            )
-            view.grid(axis="y", lw=0.4)
-            figure = canvas.finished(
-                view, _LABELS[value], others[0] if others and view is views[0] else None
-            )
+            _draw_in_rows(view, groups, value, left)
+            view.set_xscale(scale)
+            figure = canvas.finished(view, _LABELS[value], others[0] if others and left else None)
     return figure
 
 
@@ -235,25 +198,20 @@ def minima_along(sweep: Any, ax: Any = None, axis: str | None = None, parameter:
     ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)
     name, named = "x", set()
     for cells, piece in sweep.pieces("minima.", "rows.cost", rows=rows.index):
-        cell, name = piece["minima.cell"], sweep.layout(piece["place"][0]).name(parameter)
+        cell = piece["minima.cell"]
+        name = sweep.layout(piece["place"][0]).name(parameter)
         best = piece["minima.cost"] - piece["rows.cost"][cell] <= 2 * piece["minima.margin"]
         for kind, chosen, colour, face in (
             ("local", ~best, OTHER, "white"),
             ("global", best, BEST, BEST),
         ):
             if (chosen := chosen & np.isin(cells[cell], rows.index)).any():
-                x, y = rows[axis].loc[cells[cell[chosen]]], piece["minima.x"][chosen, parameter]
-                ax.plot(
-                    x,
-                    y,
-                    "o",
-                    color=colour,
-                    mfc=face,
-                    ms=4,
-                    label=None if kind in named else f"{kind} minimum",
-                )
+                x = rows[axis].loc[cells[cell[chosen]]]
+                y = piece["minima.x"][chosen, parameter]
+                label = None if kind in named else f"{kind} minimum"
+                ax.plot(x, y, "o", color=colour, mfc=face, ms=4, label=label)
                 named.add(kind)
-    ax.set_xscale("log" if _is_log(rows[axis]) else "linear")
+    ax.set_xscale(canvas.scale(_is_log(rows[axis])))
     return canvas.finished(
         ax, axis, name, _titled("Where the minima lie", sweep, axis, rows), legend=True
     )

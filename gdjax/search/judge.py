@@ -49,13 +49,11 @@ class _Trial:
         cell: np.ndarray,
         escape: bool,
     ) -> None:
-        self.terrain, self.start, self.unit, self.cell, self.escape = (
-            terrain,
-            start,
-            unit,
-            cell,
-            escape,
-        )
+        self.terrain = terrain
+        self.start = start
+        self.unit = unit
+        self.cell = cell
+        self.escape = escape
         count = len(x)
         self.polished = np.zeros(count, bool)
         self.leader = np.full(count, -1)
@@ -90,7 +88,8 @@ class _Trial:
         effort = certify.effort(x.shape[1])
         look: Look = self.terrain.evaluate(certify.certify, x, unit, self.cell[rows], effort)
         verdicts.x[rows], verdicts.cost[rows] = look.x, look.cost
-        verdicts.margin[rows], verdicts.radius[rows] = look.margin, look.radius
+        verdicts.margin[rows] = look.margin
+        verdicts.radius[rows] = look.radius
         verdicts.status[rows[look.regular]] = Stop.CONVERGED
         if look.regular.all():
             return
@@ -122,7 +121,9 @@ class _Trial:
             self.terrain, look, probes.bends(look, size), size, travel, self.cell[rows]
         )
         verdicts.margin[rows] = reading.margin
-        lower, clearly, downhill = reading.lower.copy(), reading.lower, reading.downhill
+        lower = reading.lower.copy()
+        clearly = reading.lower
+        downhill = reading.downhill
         verdicts.status[rows[~lower & reading.unbounded]] = Stop.DIVERGED
         verdicts.status[rows[~lower & reading.plateau]] = Stop.STALLED
         hollow = ~lower & (verdicts.status[rows] == Stop.RUNNING)
@@ -162,7 +163,9 @@ class _Trial:
         recalled = np.clip(verdicts.x[rows], start - reach, start + reach)
         kicks = np.concatenate([kicks, recalled[:, None]], axis=1)
         count, each, parameters = kicks.shape
-        x, margin, size = verdicts.x[rows, None], verdicts.margin[rows, None], size[:, None]
+        x = verdicts.x[rows, None]
+        margin = verdicts.margin[rows, None]
+        size = size[:, None]
         length = np.abs((kicks - x) / size).max(axis=2)
         nearest = default_tol(verdicts.x.dtype) ** 0.75
         unit = 16 * np.clip(length, nearest, 1 / 16)[..., None] * size
@@ -218,7 +221,8 @@ def judge(
         leader = trial.leader[waiting]
         same = verdicts.flat[leader] & (verdicts.status[leader] == Stop.CONVERGED)
         same &= verdicts.steps[leader] == 0
-        verdicts.status[waiting[same]], verdicts.flat[waiting[same]] = Stop.CONVERGED, True
+        verdicts.status[waiting[same]] = Stop.CONVERGED
+        verdicts.flat[waiting[same]] = True
         waiting = waiting[~same]
         verdicts.status[waiting[trial.level[waiting]]] = Stop.STALLED
         trial.leader[:] = -1

@@ -104,7 +104,9 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """What was asked and chosen, as plain data."""
-        options, problem, setup = self.options, self.problem, self.problem.setup
+        options = self.options
+        problem = self.problem
+        setup = self.problem.setup
         method = read_method(options.method)[1]
         rate = method.pop("learning_rate", options.learning_rate)
         return {

@@ -37,7 +37,8 @@ class Reading:
 
 
 def bends(look: Look, size: np.ndarray) -> Bends:
-    curvature, free = np.asarray(look.curvature, float), np.asarray(look.free)
+    curvature = np.asarray(look.curvature, float)
+    free = np.asarray(look.free)
     count, parameters = size.shape
     if curvature.shape[1] < parameters:
         no = np.zeros(count, bool)

@@ -11,6 +11,7 @@ import numpy as np
 from gdjax import storage
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
+from gdjax.report.shown import Shown
 from gdjax.search import notes
 from gdjax.search.plan import Plan
 from gdjax.search.survey import RunTable, Survey
@@ -37,8 +38,11 @@ class Runs:
 
     def __init__(self, table: RunTable, layout: Layout) -> None:
         self._status = table.status
-        self.start, self.x = layout.unflatten(table.start), layout.unflatten(table.x)
-        self.cost, self.steps, self.minimum = table.cost, table.steps, table.minimum
+        self.start = layout.unflatten(table.start)
+        self.x = layout.unflatten(table.x)
+        self.cost = table.cost
+        self.steps = table.steps
+        self.minimum = table.minimum
         self.path = None if table.path is None else layout.unflatten(table.path[..., :-1])
         self.path_cost = None if table.path is None else table.path[..., -1]
 
@@ -54,7 +58,7 @@ class Runs:
         return f"Runs({len(self):,} of start, x, cost, steps, status, minimum{recorded})"
 
 
-class Result:
+class Result(Shown):
     """The minima that a search found, and every run. Print it for a summary."""
 
     def __init__(
@@ -164,12 +168,6 @@ class Result:
 
         return frames.of_result(self, table)
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the figure that suits the number of parameters; returns the matplotlib figure."""
-        from gdjax.report import figures
-
-        return figures.main_figure(self, ax)
-
     def save(self, folder: storage.Folder) -> Path:
         """Write to a new folder, which `gdjax.load` reads back."""
         return storage.save(folder, self.to_record(), self.to_arrays())
@@ -207,13 +205,3 @@ class Result:
             lambda: (record["settings"], record["problem_notes"]),
             lambda: storage.under("samples", arrays),
         )
-
-    def __repr__(self) -> str:
-        from gdjax.report import summaries
-
-        return summaries.of_result(self).text()
-
-    def _repr_html_(self) -> str:
-        from gdjax.report import page, summaries
-
-        return page.fragment(summaries.of_result(self))

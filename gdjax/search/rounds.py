@@ -43,7 +43,8 @@ def _add_drawn(
 
 def _automatic(census: Census, problem: Problem, seed: int) -> Survey:
     """Double the starts until every minimum has been reached several times, or the budget ends."""
-    work, bounds = census.terrain.step_work, (problem.setup.low, problem.setup.high)
+    work = census.terrain.step_work
+    bounds = (problem.setup.low, problem.setup.high)
     has_faces = ((problem.region.low == bounds[0]) | (problem.region.high == bounds[1])).any()
     count = 1 << int(np.clip(np.log2(BUDGET / (25_000 * work)), 3 if work > 1e7 else 6, 12))
     total, active = 0, np.arange(census.cells)

@@ -93,16 +93,20 @@ class Survey:
     @cached_property
     def best(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each cell's x, cost and status: its best minimum, or else its lowest finite end."""
-        first, has_minimum = self.minimum_edges[:-1], np.diff(self.minimum_edges) > 0
+        first = self.minimum_edges[:-1]
+        has_minimum = np.diff(self.minimum_edges) > 0
         if has_minimum.all():
             return self.minima.x[first], self.minima.cost[first], np.zeros(len(first), np.int8)
         costs = np.where(np.isfinite(self.runs.cost), self.runs.cost, np.inf)
         lowest = np.minimum.reduceat(costs, self.run_edges[:-1])
         ties = np.flatnonzero(costs == np.repeat(lowest, self.effort.starts))
         run = ties[np.searchsorted(ties, self.run_edges[:-1])]
-        x, cost, status = self.runs.x[run], self.runs.cost[run], self.runs.status[run]
+        x = self.runs.x[run]
+        cost = self.runs.cost[run]
+        status = self.runs.status[run]
         first = first[has_minimum]
-        x[has_minimum], cost[has_minimum] = self.minima.x[first], self.minima.cost[first]
+        x[has_minimum] = self.minima.x[first]
+        cost[has_minimum] = self.minima.cost[first]
         status[has_minimum] = Stop.CONVERGED
         return x, cost, status
 

@@ -1,0 +1,78 @@
+"""Figures of a comparison of models."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import NullFormatter
+
+from gdjax.report import canvas
+from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
+from gdjax.report.fit_figures import draw_points, hold_view, require_curve, series, variables
+
+
+def errors_by_model(comparison: Any, ax: Any = None) -> Any:
+    """The training and the cross-validated error, by degree or by model."""
+    ax = canvas.axes(ax)
+    table = comparison.table
+    degrees = comparison.degrees
+    x, line = (np.array(degrees), "-") if degrees else (np.arange(len(table)), "")
+    held_out = canvas.finite(table["cv_error"])
+    best = list(comparison.fits).index(comparison.best)
+    ax.plot(x, table["train_error"], f"s{line}", color=FAINT, label="training")
+    spread = canvas.finite(table["cv_stderr"])
+    bars = [np.minimum(spread, 0.7 * held_out), spread]
+    ax.errorbar(x, held_out, bars, fmt=f"o{line}", color=OTHER, label="cross-validated")
+    ax.plot(x[best], held_out[best], ms=17, label="simplest good model", **canvas.STAR)
+    if canvas.spans_decades([*held_out, *table["train_error"]], 1):
+        ax.set_yscale("log")
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    if degrees:
+        ax.set_xticks(x[:: 1 + len(x) // 20])
+    else:
+        ax.set_xticks(x, [canvas.text(name) for name in table["model"]], rotation=20, ha="right")
+    return canvas.finished(
+        ax, "degree" if degrees else "model", "mean loss", "Errors by model", legend=True
+    )
+
+
+def _three(comparison: Any) -> list[str]:
+    """The simplest model, the chosen one and the most complex."""
+    names = sorted(comparison.fits, key=lambda name: len(comparison.fits[name].names))
+    return sorted({names[0], comparison.best, names[-1]}, key=names.index)
+
+
+def _draw_model(ax: Any, fit: Any, name: str, **style: Any) -> None:
+    label = f"{canvas.text(name)}: RMSE {fit.rmse:.4g}"
+    ax.plot(fit.samples["x"], canvas.finite(series(fit.samples["y"])[0]), label=label, **style)
+
+
+def fits_together(comparison: Any, ax: Any = None) -> Any:
+    """The chosen model and its simpler rival, or a few named models, over the points."""
+    ax, best = canvas.axes(ax), comparison.fits[comparison.best]
+    require_curve(best)
+    draw_points(ax, best, colour=INK)
+    hold_view(ax)
+    names = _three(comparison)[:2] if comparison.degrees else list(comparison.fits)[:6]
+    for name, colour in zip(names, COLOURS[1:], strict=False):
+        style = {"color": BEST} if name == comparison.best else {"color": colour, "ls": "--"}
+        _draw_model(ax, comparison.fits[name], name, **style)
+    return canvas.finished(
+        ax, variables(best)[0][0], best.setting.seen.y_name, "The models over the data", legend=True
+    )
+
+
+def fits_side_by_side(comparison: Any, ax: Any = None) -> Any:
+    """The simplest model, the chosen one and the most complex: underfit, right and overfit."""
+    names = _three(comparison)
+    views = canvas.panels(ax, len(names))
+    for at, (view, name) in enumerate(zip(views, names, strict=True)):
+        fit, side = comparison.fits[name], at - names.index(comparison.best)
+        require_curve(fit)
+        draw_points(view, fit)
+        hold_view(view)
+        _draw_model(view, fit, name, color=BEST)
+        view.tick_params(labelleft=not at)
+        verdict = "chosen" if not side else "underfit" if side < 0 else "overfit"
+        y_name = None if at else fit.setting.seen.y_name
+        figure = canvas.finished(view, variables(fit)[0][0], y_name, f"{name[:16]}: {verdict}")
+    return figure

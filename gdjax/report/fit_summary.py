@@ -1,0 +1,105 @@
+"""What a fit, many fits and a comparison say about themselves."""
+
+from typing import Any
+
+import numpy as np
+
+from gdjax.report.search_summary import method_line
+from gdjax.report.summary import Summary, Table, counted, frame_table, number
+
+_MOST_ROWS = 36
+
+
+def _model_facts(setting: Any) -> str:
+    variables = [
+        own if own == column else f"{own} ({column})" for column, own in setting.variables.items()
+    ]
+    return f"Variables: {', '.join(variables)}. Parameters: {', '.join(setting.parameters[:20])}."
+
+
+def _parameter_table(fit: Any) -> Table:
+    found = fit.estimates
+    layout = fit.setting.layout
+    standardized = fit.setting.standardize
+    rows = []
+    for at in range(min(layout.size, _MOST_ROWS)):
+        value, error = found.values[0, at], found.stderr[0, at]
+        row = [layout.name(at), number(value), "" if np.isnan(error) else number(error, 3)]
+        row += [number(found.point[0, at])] * standardized
+        mark = "undetermined" if found.undetermined[0, at] else ""
+        rows.append([*row, "at a bound" if found.at_bound[0, at] else mark])
+    for name, value in fit.setting.fixed.items():
+        shown = "array" if value.ndim else number(value)
+        rows.append([name, shown, "", *[""] * standardized, "fixed"])
+    header = ["parameter", "value", "stderr", *["standardized"] * standardized, ""]
+    omitted = f"and {layout.size - _MOST_ROWS:,} more" if layout.size > _MOST_ROWS else ""
+    return Table(header, rows, frozenset({0, len(header) - 1}), omitted)
+
+
+def _strongest_correlation(fit: Any) -> str:
+    if fit.covariance.shape[0] < 2:
+        return ""
+    sizes = np.nan_to_num(np.abs(np.triu(fit.correlation, 1)))
+    i, j = np.unravel_index(sizes.argmax(), sizes.shape)
+    if sizes[i, j] < 0.5:
+        return ""
+    name = fit.setting.layout.name
+    return f" Strongest correlation: {fit.correlation[i, j]:.3f}, of {name(i)} with {name(j)}."
+
+
+def of_fit(fit: Any) -> Summary:
+    setting, search = fit.setting, fit.search
+    points = f"{counted(len(setting.seen.y), 'row')} of {setting.seen.y_name}"
+    title = setting.title if len(setting.title) < 200 else f"{setting.title[:200]}..."
+    if fit.success:
+        verdict = f"Fitted {title} to {points}."
+    elif search.settings["tol"] == 0 and fit.status == "max_steps":
+        verdict = f"Took {counted(search.settings['max_steps'], 'step')} of {title} on {points}."
+    else:
+        why = "a run went lower" if fit.status == "converged" else fit.status
+        verdict = f"No best fit of {title} to {points} ({why}); these are the best values reached."
+    quality = (
+        f"RSS {number(fit.rss, 6)}, RMSE {number(fit.rmse, 5)}, R² {number(fit.r2, 6)}, AIC"
+        f" {number(fit.aic, 6)}"
+    )
+    if setting.seen.sigma is not None:
+        quality += f", chi-square {number(fit.chi2, 5)}"
+    loss = "" if setting.loss == "squared" else f" Loss: {setting.loss}."
+    facts = [
+        f"{quality}, with {counted(fit.dof, 'degree')} of freedom.{_strongest_correlation(fit)}",
+        f"{_model_facts(setting)}{loss} {method_line(search.settings)}",
+    ]
+    return Summary(setting.title, verdict, [_parameter_table(fit)], facts, fit.notes)
+
+
+def of_fits(fits: Any) -> Summary:
+    good, layout, rows = fits.success, fits.setting.layout, []
+    for at in range(min(layout.size, _MOST_ROWS) if good.any() else 0):
+        low, middle, high = np.quantile(fits.estimates.values[good, at], [0.025, 0.5, 0.975])
+        error = np.median(fits.estimates.stderr[good, at])
+        quantiles = [number(value, 5) for value in (middle, low, high)]
+        rows.append([layout.name(at), *quantiles, number(error, 3)])
+    table = Table(["parameter", "median", "2.5%", "97.5%", "median stderr"], rows, frozenset({0}))
+    endings = ", ".join(f"{count:,} {status}" for status, count in fits.endings.items())
+    verdict = f"Fitted {fits.setting.title} to {counted(len(fits), 'data set')}: {endings}."
+    notes = (
+        [] if good.all() else ["Select the good fits with success; status says why others failed."]
+    )
+    return Summary(fits.setting.title, verdict, [table], [_model_facts(fits.setting)], notes)
+
+
+def of_comparison(comparison: Any) -> Summary:
+    frame = comparison.table.drop(columns="degree", errors="ignore")
+    best = comparison.best
+    if (frame["status"] == "converged").all():
+        frame = frame.drop(columns="status")
+    verdict = (
+        f"Of {counted(len(frame), 'model')}, the simplest within one standard error of the best is"
+        f" {best}."
+    )
+    facts = [
+        f"Errors are the mean {comparison.fits[best].setting.loss} loss: on the fitted rows, and on"
+        f" held-out rows over {comparison.errors.shape[1]} folds."
+    ]
+    tables = [frame_table(frame), _parameter_table(comparison.fits[best])]
+    return Summary("A comparison of models", verdict, tables, facts, comparison.fits[best].notes)

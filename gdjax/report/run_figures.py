@@ -1,0 +1,138 @@
+"""Figures of a search's runs. Each takes a `Result`, or a `Fit` for its search."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdjax.errors import Error
+from gdjax.report import canvas
+from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, OTHER
+
+MOST_MARKED = 2000
+
+
+class Trail(NamedTuple):
+    """One run's path, and how it ended."""
+
+    steps: np.ndarray
+    points: np.ndarray  # a row a step: x, then the cost
+    colour: str
+    outcome: str
+
+
+def search_of(result: Any) -> Any:
+    return getattr(result, "search", result)
+
+
+def sample(result: Any, name: str, needs: str) -> np.ndarray:
+    if name not in result.samples:
+        raise Error(f"This figure needs {needs}, which this result does not have.")
+    return result.samples[name]
+
+
+def _outcome(result: Any, run: int) -> tuple[str, str]:
+    """The colour and the name of how a run ended."""
+    minimum = int(result.survey.runs.minimum[run])
+    if minimum < 0:
+        status = str(result.runs.status[run])
+        return FAILURES[status], status
+    if len(result.minima) > len(COLOURS) and minimum >= len(COLOURS) - 1:
+        return COLOURS[-1], "other minima"
+    name = f"{result.minima[minimum].kind} minimum"
+    ambiguous = len(result.minima) > 2 or result.survey.is_global.sum() != 1
+    return COLOURS[minimum], f"{name} {minimum + 1}" if ambiguous else name
+
+
+def trails(result: Any) -> list[Trail]:
+    """The paths of the few runs that were sampled."""
+    if "path" not in result.samples:
+        return []
+    every, found = int(result.samples["every"]), []
+    for run, path in zip(result.samples["run"], result.samples["path"], strict=True):
+        last = int(result.survey.runs.steps[run])
+        kept = min(-(-last // every) + 1, len(path))
+        steps = np.minimum(np.arange(kept) * every, last)
+        colour, outcome = _outcome(result, run)
+        colour = OTHER if len(result.runs) == 1 else colour
+        found.append(Trail(steps, canvas.finite(path[:kept]), colour, outcome))
+    return found
+
+
+def _scatter_by_outcome(ax: Any, result: Any, shown: np.ndarray, points: np.ndarray) -> None:
+    runs = result.survey.runs
+    minimum = runs.minimum[shown]
+    outcome = np.where(minimum < 0, len(result.minima) + runs.status[shown].astype(int), minimum)
+    size = float(np.clip(60_000 / len(shown), 3, 30))
+    named = outcome
+    if len(result.minima) > len(COLOURS):  # too many to name, so the colours repeat
+        colours = np.array(COLOURS)[minimum[minimum >= 0] % len(COLOURS)]
+        ax.scatter(*points[:, minimum >= 0], size, colours, lw=0, rasterized=True)
+        named = outcome[minimum < 0]
+    for kind in np.unique(named):
+        chosen = outcome == kind
+        colour, name = _outcome(result, shown[chosen.argmax()])
+        label = f"{name} ({chosen.mean():.0%})"
+        ax.scatter(*points[:, chosen], size, colour, lw=0, label=label, rasterized=True)
+    if named.size:
+        ax.legend(fontsize="small", markerscale=(30 / size) ** 0.5, **canvas.BESIDE)
+
+
+def basins(result: Any, ax: Any = None) -> Any:
+    """Which start ends where."""
+    result, ax = search_of(result), canvas.axes(ax)
+    runs, name = result.survey.runs, result.layout.name
+    shown = canvas.thinned(len(runs.cost))
+    if result.settings["drawn"]:  # every prefix of drawn starts is evenly spread
+        shown = np.arange(len(shown))
+    log = result.samples.get("log", [False, False])
+    x = runs.start[shown, 0]
+    if result.layout.size == 1:
+        y = canvas.finite(runs.x[shown, 0])
+        y = np.where(np.abs(y - x) <= 20 * np.ptp(x), y, x)  # a diverged run stays at its start
+        y_name, y_log = f"{name(0)} at the end", log[0] and y.min() > 0
+    else:
+        y = runs.start[shown, 1]
+        y_name = f"{name(1)} at the start"
+        y_log = log[1]
+        marked = result.survey.minima.x[:MOST_MARKED]
+        ax.plot(*marked.T[:2], ms=3 if len(marked) > len(COLOURS) else 6, **canvas.RING)
+    _scatter_by_outcome(ax, result, shown, np.array([x, y]))
+    ax.set(xscale=canvas.scale(log[0]), yscale=canvas.scale(y_log))
+    return canvas.finished(ax, f"{name(0)} at the start", y_name, "Which start ends where")
+
+
+def cost_by_step(result: Any, ax: Any = None) -> Any:
+    """How the cost falls along some runs."""
+    result, ax = search_of(result), canvas.axes(ax)
+    sample(result, "path", "paths")
+    found = trails(result)
+    costs = np.concatenate([trail.points[:, -1] for trail in found])
+    shown, label = canvas.cost_axis(ax, costs, np.nanmin([*costs, result.cost]))
+    ends, named = np.cumsum([len(trail.steps) for trail in found]), set()
+    for (steps, _, colour, outcome), values in zip(found, np.split(shown, ends), strict=False):
+        name = None if outcome in named or len(found) == 1 else outcome
+        ax.plot(steps, values, ".-" if len(steps) < 60 else "-", color=colour, lw=1.2, label=name)
+        named.add(outcome)
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    return canvas.finished(ax, "step", label, "Cost by step", legend=True)
+
+
+def final_costs(result: Any, ax: Any = None) -> Any:
+    """Every run's last cost, sorted. A long level stretch is a large basin."""
+    result, ax = search_of(result), canvas.axes(ax)
+    runs = result.survey.runs
+    ranks = canvas.thinned(len(runs.cost), 2000)
+    order = np.argsort(runs.cost)[ranks]
+    converged, costs = runs.minimum[order] >= 0, runs.cost[order]
+    if converged.any():
+        costs = np.where(converged, result.survey.minima.cost[runs.minimum[order]], costs)
+    costs, label = canvas.cost_axis(ax, costs, np.nanmin([*canvas.finite(costs), np.inf]))
+    best = converged & np.append(result.survey.is_global, False)[runs.minimum[order]]
+    for chosen, colour, name in (
+        (best, BEST, "global minimum"),
+        (converged & ~best, OTHER, "local minimum"),
+        (~converged, FAINT, "unfinished"),
+    ):
+        if chosen.any():
+            ax.plot(ranks[chosen] + 1, costs[chosen], ".", color=colour, label=name)
+    return canvas.finished(ax, "runs, best first", label, "Final cost of every start", legend=True)

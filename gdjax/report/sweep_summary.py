@@ -1,0 +1,57 @@
+"""What a sweep says about itself."""
+
+from typing import Any
+
+import numpy as np
+
+from gdjax.report.summary import Summary, Table, cell_text, counted, frame_table, number
+
+_SHARES = ("converged", "diverged", "reached_lowest")
+_MOST_ROWS, _ROWS_OF_MANY, _MOST_POINT_COLUMNS = 30, 16, 4
+
+
+def _verdict(sweep: Any) -> str:
+    verdict = f"Swept {counted(len(sweep), 'cell')} over {', '.join(sweep.axes)}."
+    if (best := sweep.best) is None:
+        return verdict
+    row = {name: column[best] for name, column in sweep.columns.items()}
+    axes = [name for name in list(row)[: len(sweep.axes)] if row[name] is not None]
+    where = ", ".join(f"{name} {cell_text(row[name])}" for name in axes)
+    lowest = number(row["cost"])
+    return f"{verdict} The lowest cost is {lowest}, reached best in row {best} ({where})."
+
+
+def _table(sweep: Any) -> Table:
+    frame, count = sweep.table, len(sweep)
+    results = list(frame.columns[len(sweep.axes) :])
+    point = results[1 : results.index("minima")]
+    hidden = ["error", "rss", *(point if len(point) > _MOST_POINT_COLUMNS else [])]
+    if (frame["status"] == "converged").all():
+        hidden.append("status")
+    if not (frame["minima"] > 0).any():
+        hidden += ["minima", "converged", "reached_lowest"]
+    rows = np.linspace(0, count - 1, count if count <= _MOST_ROWS else _ROWS_OF_MANY).round()
+    rows = np.unique([*rows.astype(int), sweep.best or 0])
+    shown = frame.iloc[rows].drop(columns=hidden, errors="ignore").reset_index(names="row")
+    table = frame_table(shown, _SHARES)
+    if len(rows) < count:
+        table.omitted = f"{len(rows)} of {count:,} rows; table holds them all"
+    return table
+
+
+def _notes(sweep: Any) -> list[str]:
+    frame, notes = sweep.table, []
+    if pending := int((frame["status"] == "pending").sum()):
+        cells = counted(pending, "cell has", "cells have")
+        notes.append(f"{cells} not run yet. The same call or command resumes.")
+    for reason, count in frame["error"].value_counts().iloc[:5].items():
+        notes.append(f"{counted(count, 'cell')} failed: {reason}")
+    if sweep.settings["tol"] != 0 and (unsettled := int((frame["converged"] == 0).sum())):
+        cells = counted(unsettled, "cell")
+        notes.append(f"In {cells} no run converged; there, cost is the lowest end point.")
+    return notes
+
+
+def of_sweep(sweep: Any) -> Summary:
+    title = f"A sweep of {sweep.settings['title']}"
+    return Summary(title, _verdict(sweep), [_table(sweep)], [], _notes(sweep))
