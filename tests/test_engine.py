@@ -13,6 +13,8 @@ from pytest import approx
 
 import gdjax
 from gdjax.engine.batching import each_lane
+from gdjax.methods.bfgs import BFGS
+from gdjax.methods.choice import METHODS
 from gdjax.problem import program
 from gdjax.problem.costs import himmelblau
 from gdjax.report import progress
@@ -52,6 +54,28 @@ def test_a_new_rate_bound_or_count_of_starts_compiles_nothing(compilations):
         max_steps=900,
     )
     assert compilations() == 0 and len(result.minima) == 4
+
+
+def test_another_count_of_cells_or_data_sets_compiles_nothing(compilations):
+    def run(count):
+        levels, x = np.linspace(1, 2, count), np.linspace(0, 1, 9)
+        swept = gdjax.sweep("(x - a)**2", over={"a": levels}, bounds=(-5, 5), starts=4)
+        fits = gdjax.fit_many("exp(k*x)", x, np.exp(levels[:, None] * x), guess={"k": 0.5})
+        assert swept.table["x"].tolist() == approx(levels) and fits.params["k"] == approx(levels)
+
+    run(20)
+    compilations()
+    run(5000)
+    assert compilations() == 0
+
+
+def test_a_method_that_rejects_every_step_still_ends(monkeypatch):
+    class Stubborn(BFGS):
+        def step(self, objective, run, memory, setup):
+            return run._replace(cost=objective.value(run.x, setup), steps=0 * run.steps), memory
+
+    monkeypatch.setitem(METHODS, "stubborn", Stubborn)
+    assert gdjax.minimize("(x - 1)**2", 3, method="stubborn").x == {"x": approx(1)}  # by the judge
 
 
 @pytest.mark.parametrize("bounds", [None, (-5, 5)])

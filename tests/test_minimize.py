@@ -100,7 +100,7 @@ def test_the_cost_is_never_evaluated_outside_the_box(method):
         jax.debug.callback(lambda value: seen.append(np.asarray(value)), p)
         return jnp.sum((p + 3) ** 4)
 
-    gdjax.minimize(cost, bounds=[(1, 2), (-3, 5)], starts=9, method=method, max_steps=30)
+    gdjax.minimize(cost, bounds=[(1, 2), (-3, 5)], starts=8, method=method, max_steps=30)
     assert len(seen) > 30
     assert (np.array(seen) >= [1, -3]).all() and (np.array(seen) <= [2, 5]).all()
 
@@ -131,6 +131,12 @@ def test_a_wide_positive_range_is_drawn_on_a_log_scale_and_the_report_says_so():
     assert "log scale" in str(result)
     linear = gdjax.minimize("log(k/0.003)**2", bounds=(1e-6, 1e2), starts=400, scale="linear")
     assert np.median(linear.runs.start["k"]) == approx(50, abs=5)
+
+
+def test_a_guessed_region_that_ends_just_above_zero_is_not_on_a_log_scale():
+    start = np.array([2.001, *[18 / 19] * 19])  # the first entry is about twice the mean
+    result = gdjax.minimize(lambda x: jnp.sum((x - 1) ** 2), start, starts=8)
+    assert "log scale" not in str(result)
 
 
 def test_a_drawn_start_where_the_cost_is_not_finite_is_drawn_again():

@@ -34,19 +34,16 @@ def shown(value: Any) -> Any:
             return f"array of shape {array.shape}, {_hash([digest(array)])}"
         return storage.plain(array)
     if isinstance(value, list | tuple):
-        items = (
-            [shown(item) for item in value]
-            if len(value) <= _LONGEST_LIST or not isinstance(value[0], float)
-            else value
-        )
+        if len(value) > _LONGEST_LIST and all(type(item) is float for item in value):
+            return f"{len(value)} values, {_hash([digest(value)])}"
+        items = [shown(item) for item in value]
         return items if len(items) <= _LONGEST_LIST else f"{len(items)} values, {_hash(items)}"
     if value is None or isinstance(value, int | float | str):
         return storage.plain(value)
     if hasattr(value, "lb"):
         return shown([value.lb, value.ub])
-    return str(
-        getattr(value, "__name__", None) or getattr(value, "name", None) or type(value).__name__
-    )
+    name = getattr(value, "__name__", None) or getattr(value, "name", None)
+    return str(name or type(value).__name__)
 
 
 class Identity:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -159,7 +160,7 @@ def _live_result(job: Job, group: int, survey: Survey, cell: int) -> Result:
 
 def _label(value: Any, at: int) -> Any:
     """A swept value as it stands in the table."""
-    if type(value) is float and np.isfinite(value):
+    if type(value) is float and math.isfinite(value):
         return value
     plain = shown(value)
     if isinstance(plain, dict):

@@ -41,22 +41,9 @@ class Basis:
     def of(cls, regression: Regression, standardize: bool) -> "Basis":
         model = regression.curve.model
         size = regression.parameters.layout.size
-        if (
-            isinstance(model, Weighted)
-            and model.degree
-            and not standardize
-            and size == model.degree + 1
-            and regression.count == len(regression.seen.y)
-        ):
-            x = regression.x[0]
-            centre = (x.max() + x.min()) / 2
-            scale = (x.max() - x.min()) / 2 or 1.0
-            to_user = np.zeros((size, size))
-            to_user[0, 0] = 1
-            for power in range(1, size):
-                previous = to_user[:, power - 1]
-                to_user[:, power] = (np.roll(previous, 1) - centre * previous) / scale
-            return cls(np.array(centre), np.array(scale), to_user, True)
+        whole_polynomial = isinstance(model, Weighted) and model.degree and size == model.degree + 1
+        if whole_polynomial and not standardize and regression.count == len(regression.seen.y):
+            return cls._of_powers(regression.x[0], size)
         columns = np.asfortranarray(regression.design[0])
         check_finite(columns, "The model", "model", lambda at: f"row {at} (counting from 0)")
         constant = np.flatnonzero((columns == columns[0]).all(axis=0) & (columns[0] != 0))
@@ -68,6 +55,17 @@ class Basis:
         if constant.size:
             to_user[constant[0]] -= centre / scale / scale[constant[0]]
         return cls(centre, scale, to_user, False)
+
+    @classmethod
+    def _of_powers(cls, x: np.ndarray, size: int) -> "Basis":
+        centre = (x.max() + x.min()) / 2
+        scale = (x.max() - x.min()) / 2 or 1.0
+        to_user = np.zeros((size, size))
+        to_user[0, 0] = 1
+        for power in range(1, size):
+            previous = to_user[:, power - 1]
+            to_user[:, power] = (np.roll(previous, 1) - centre * previous) / scale
+        return cls(np.array(centre), np.array(scale), to_user, True)
 
     def features(self, regression: Regression) -> tuple[np.ndarray, Any]:
         if self.of_x:

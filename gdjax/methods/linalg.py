@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_WRITTEN_OUT = 32
+_WRITTEN_OUT = 100
 _WRITTEN_OUT_FACTOR = 6  # a factorization has n**3 / 6 terms to compile
 
 

@@ -110,8 +110,8 @@ class Region:
         return np.where(moved & (edge == np.where(upper, bounds[1], bounds[0])), edge, points)
 
 
-def _read_scale(scale: Any, low: np.ndarray, high: np.ndarray, layout: Layout) -> np.ndarray:
-    log = (low > 0) & (high >= _LOG_RATIO * low)
+def _read_scale(scale: Any, log: np.ndarray, low: np.ndarray, layout: Layout) -> np.ndarray:
+    """Which parameters are on a log scale; `log` is the default."""
     if scale is None:
         return log
     for name, kind in scale.items() if isinstance(scale, Mapping) else [(None, scale)]:
@@ -163,5 +163,6 @@ def read_region(
         widest = np.where(closed & (unit > 0), unit, np.inf)
         lone = (least == most) & ((most != 0) | ~closed)
         unit = np.where(lone, np.minimum(unit, size), unit)
-    log = _read_scale(scale, low, high, layout)
+    # A guessed side can fall just above zero by chance.
+    log = _read_scale(scale, closed_low & (low > 0) & (high >= _LOG_RATIO * low), low, layout)
     return Region(low, high, log, np.where(unit > 0, unit, size), not closed.all(), widest)

@@ -10,7 +10,7 @@ from gdjax.engine.descend import Ends, descend
 from gdjax.engine.evaluate import Function, evaluate
 from gdjax.engine.hardware import Hardware
 from gdjax.methods.base import Method, Stop, default_tol
-from gdjax.methods.choice import quasi_newton
+from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.objective import Objective, Setup
 from gdjax.report.progress import Progress
@@ -61,7 +61,9 @@ class Terrain:
         method, dtype = self.method, self.objective.dtype
         if not isinstance(method, LevenbergMarquardt):
             method = quasi_newton(self.objective.size, method.bounded)
-        tol = np.asarray(default_tol(dtype) ** 1.5, dtype)
+        # Among very many parameters, rounding always moves some by more than the finest tolerance.
+        power = 1.5 if self.objective.size <= LARGEST_DENSE else 1.25
+        tol = np.asarray(default_tol(dtype) ** power, dtype)
         setup = self.setup._replace(
             tol=tol, step_tol=None, max_steps=np.int32(_POLISH_STEPS), method=()
         )
