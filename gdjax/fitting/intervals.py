@@ -88,7 +88,7 @@ def profiles(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
     user, estimates = fit.fitting.user, fit.estimates
     best = estimates.values[0]
     size = estimates.values.shape[1]
-    (low, high) = fit.setting.limits
+    low, high = fit.setting.limits
     unit = starts.units(user, best[None])[0]
     ordinary = np.isfinite(estimates.stderr[0]) & (estimates.stderr[0] > 0)
     errors = np.where(ordinary, estimates.stderr[0], unit / 64)

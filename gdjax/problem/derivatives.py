@@ -15,15 +15,17 @@ _LACKING_MODES = frozenset({"while", "custom_vjp_call", "pure_callback", "io_cal
 _TANGENTS_AT_ONCE = 1 << 22  # bounds the memory of a Jacobian's intermediate values
 
 
-def supports(program: Program, derivative: Callable[..., Any], *examples: Any) -> bool:
-    """Whether JAX can take `derivative`, of a function that calls `program`."""
+def supports(program: Program, derivative: Any, *examples: Any) -> bool:
+    """Whether JAX can take `derivative`, a method of an objective that calls `program`."""
     if not program.primitives & _LACKING_MODES:
         return True
-    try:
-        jax.jit(derivative).lower(*examples)  # some missing rules only show when lowered
-    except Exception:
-        return False
-    return True
+    if (key := (derivative.__self__, derivative.__name__)) not in program.supported:
+        try:
+            jax.jit(derivative).lower(*examples)  # some missing rules only show when lowered
+            program.supported[key] = True
+        except Exception:
+            program.supported[key] = False
+    return program.supported[key]
 
 
 def along_axes(column: Callable[[Array], Any], x: Array, operations: int) -> Any:

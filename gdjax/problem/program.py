@@ -41,6 +41,7 @@ class Program:
         self.primitives = frozenset(e.primitive.name for e in jaxprs.equations(jaxpr))
         self.smooth = not self.primitives & _KINKS
         self.operations = max(1, jaxprs.operations(jaxpr))
+        self.supported: dict[Hashable, bool] = {}  # the derivatives that have been tried
 
     @cached_property
     def _function(self) -> Callable[..., list[Any]]:

@@ -117,7 +117,7 @@ def surface(result: Any, ax: Any = None) -> Any:
             ax.plot(*placed(*trail.points.T), ".-", color=INK, lw=1, ms=3, axlim_clip=True)
     minima = result.survey.minima
     _mark_minima(ax, result, *placed(minima.x[:, 0], minima.x[:, 1], minima.cost))
-    ax.set_zlabel("log10 of the cost's rise" if steep else "cost")
+    ax.set_zlabel("log10 of the cost's rise" if steep else "cost", labelpad=10)
     ax.set_box_aspect(None, zoom=0.9)
     ax.locator_params(nbins=5)
     first, second = ("log10 " * bool(log[at]) + result.layout.name(at) for at in (0, 1))

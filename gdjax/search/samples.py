@@ -41,10 +41,9 @@ def _shown_runs(survey: Survey) -> np.ndarray:
         return np.arange(len(runs.cost))
     early = slice(4096)
     outcome = np.where(runs.minimum[early] >= 0, runs.minimum[early], -runs.status[early] - 1)
-    kinds = np.unique(outcome, return_index=True)[1][
-        np.argsort(np.unique(outcome) < 0, kind="stable")
-    ]
-    chosen = dict.fromkeys([*kinds[: _PATHS // 2], *range(_PATHS)])
+    kinds, firsts = np.unique(outcome, return_index=True)
+    firsts = firsts[np.argsort(kinds < 0, kind="stable")]  # minima come before failures
+    chosen = dict.fromkeys([*firsts[: _PATHS // 2], *range(_PATHS)])
     return np.array(list(chosen)[: _PATHS * 2 // 3])
 
 
@@ -63,7 +62,8 @@ def _paths(plan: Plan, terrain: Terrain, survey: Survey) -> dict[str, np.ndarray
         hardware=replace(terrain.hardware, batched=False),
     )
     starts = runs.start[shown]
-    ends = again.descend(starts, plan.problem.region.unit_at(starts), shown * 0, every)
+    unit = plan.problem.region.unit_of_runs(starts, plan.problem.layout)
+    ends = again.descend(starts, unit, shown * 0, every)
     path = pad_paths(ends.paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
     return {"run": shown, "path": path, "every": np.array(every)}
 
