@@ -95,6 +95,7 @@ def test_a_config_runs_code_only_by_file_and_function_and_json_stays_clean(run_c
         ("cost: x**2 +", "line 1: cost: In the formula"),
         ("cost: missing.py:f", "line 1: cost: Cannot read"),
         ("model: a*x\ndata: missing.csv", "line 2: data: Cannot read"),
+        (BOWL + "seed:\N{NO-BREAK SPACE}1\ntol: 0", "no-break spaces"),
         ("seed: 1", "needs a cost"),
         ("", "key: value"),
         (BOWL + "args: " + "[" * 5000, "limit of 32"),
@@ -110,12 +111,8 @@ def test_a_config_runs_code_only_by_file_and_function_and_json_stays_clean(run_c
 def test_a_config_error_gives_file_line_key_and_mend(text, message, run_cli):
     Path("bad.yaml").write_text(text)
     code, out, error = run_cli("run", "bad.yaml")
-    assert (
-        (code, out) == (2, "")
-        and "bad.yaml" in error
-        and message in error
-        and "Traceback" not in error
-    )
+    assert (code, out) == (2, "") and "Traceback" not in error
+    assert "bad.yaml" in error and message in error
     assert not Path("runs").exists()
 
 
@@ -123,13 +120,14 @@ def test_a_config_error_gives_file_line_key_and_mend(text, message, run_cli):
 def test_a_config_as_people_save_it(encoding, tmp_path):
     text = (
         "# µ\r\n\r\nCost: x**2\r\nLearning-Rate: 1e-3\r\nrecord: yes\r\nbounds: [-inf,"
-        " None]\r\nseed:\r\n"
+        " None]\r\nseed:\r\nmax_steps: '20'"
     )
     (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
     expected = {
         "cost": "x**2",
         "learning_rate": 0.001,
         "record": True,
+        "max_steps": 20,
         "bounds": [float("-inf"), None],
     }
     assert read_config(tmp_path / "c.yaml").values == expected

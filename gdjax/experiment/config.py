@@ -19,6 +19,7 @@ from gdjax.experiment.code import code_reference
 
 MAX_BYTES, MAX_NESTING, MAX_VALUES = 256_000, 32, 500_000
 
+_TEXT_KEYS = ("cost", "model", "data", "x", "y", "sigma")  # a column may be called 2020
 _WORDS = {"none": None, "inf": float("inf"), "+inf": float("inf"), "-inf": float("-inf")}
 
 
@@ -61,12 +62,14 @@ def _parse(content: bytes | str, source: str) -> Any:
         problem = problem or str(failure).splitlines()[0]
         if twice := re.search(r'duplicate key "(.*?)"', problem):
             raise Error(f"{place}: {twice[1]}: this key is given twice. Remove one.") from None
-        mend = (
-            "Indent with spaces, not tabs."
-            if "\\t" in problem
-            else "Check its brackets, quotes and indentation."
-        )
-        mend = "Save the file as UTF-8." if "unacceptable character" in problem else mend
+        text = content if isinstance(content, bytes) else content.encode()
+        mend = "Check its brackets, quotes and indentation."
+        if "unacceptable character" in problem:
+            mend = "Save the file as UTF-8."
+        elif "\\t" in problem:
+            mend = "Indent with spaces, not tabs."
+        elif "\N{NO-BREAK SPACE}".encode() in text:
+            mend = "It has no-break spaces, as text from a web page does. Type plain ones."
         raise Error(f"{place}: this is not valid YAML ({problem}). {mend}") from None
 
 
@@ -147,8 +150,8 @@ class Config:
                 f" {key}: {example}"
             )
             raise Error(message, key) from None
-        for key in "record", "standardize", "progress":  # yes and no
-            if isinstance(self.values.get(key), str):
+        for key, value in self.values.items():  # yes, no, and numbers in quotes
+            if isinstance(value, str) and key not in _TEXT_KEYS:
                 self.values[key] = getattr(checked, key)
         self.values = {key: value for key, value in self.values.items() if value is not None}
         self._check_kind()

@@ -24,6 +24,7 @@ FIT_KEYS = (
     *("model", "x", "y", "data", "guess", "bounds", "fixed", "sigma", "loss"),
     *("standardize", "batch_size", "region", "scale"),
 )
+_BY_NAME = ("args", "fixed", "guess", "bounds", "region", "x0", "model")
 _NUMERIC_OPTIONS = ("learning_rate", "tol", "step_tol", "max_steps")
 
 
@@ -103,11 +104,7 @@ def _meanings(arguments: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> li
 def _axis(name: Any, values: list[Any], meanings: list[str]) -> Axis:
     name = str(name)
     key, _, part = name.partition(".")
-    if (
-        part
-        and key in ("args", "fixed", "guess", "bounds", "region", "x0", "model")
-        and key in meanings
-    ):
+    if part and key in _BY_NAME and key in meanings:
         return Axis(name, key, part, values)
     if name == "method.learning_rate":
         return Axis(name, "learning_rate", None, values)
@@ -137,13 +134,8 @@ def with_value(arguments: dict[str, Any], axis: Axis, value: Any) -> dict[str, A
         given = () if whole is None else whole if isinstance(whole, tuple | list) else (whole,)
         whole = dict(zip(cost_argument_names(arguments.get("cost")), given, strict=False))
     elif axis.key == "model" and not isinstance(whole, Mapping):
-        whole = {
-            "name": (
-                "polynomial"
-                if isinstance(whole, models.Weighted) or whole is models.polynomial
-                else whole
-            )
-        }
+        polynomial = isinstance(whole, models.Weighted) or whole is models.polynomial
+        whole = {"name": "polynomial" if polynomial else whole}
     elif axis.key == "method" and not isinstance(whole, Mapping):
         whole = {"name": whole}
     elif whole is not None and not isinstance(whole, Mapping):
@@ -203,11 +195,8 @@ class Group:
 
 def read_grids(over: Any, arguments: Mapping[str, Any]) -> list[tuple[Axis, ...]]:
     listed = [over] if isinstance(over, Mapping) else over
-    if (
-        not isinstance(listed, list | tuple)
-        or not listed
-        or not all(isinstance(g, Mapping) and g for g in listed)
-    ):
+    is_list = isinstance(listed, list | tuple) and listed
+    if not is_list or not all(isinstance(grid, Mapping) and grid for grid in listed):
         raise Error(
             "A sweep goes over a dict of lists, such as {'learning_rate': [0.1, 0.01]}, or a list"
             " of such dicts.",

@@ -108,11 +108,8 @@ def _require_lanes_fit(options: Options) -> None:
         from gdjax.methods.optimizers import is_numeric, settings_of
 
         for setting, value in settings.items():
-            if (
-                isinstance(value, PerCell)
-                and setting in settings_of(name)
-                and not is_numeric(name, setting)
-            ):
+            swept = isinstance(value, PerCell) and setting in settings_of(name)
+            if swept and not is_numeric(name, setting):
                 raise Error(f"{setting} shapes the program.")
 
 

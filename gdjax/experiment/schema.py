@@ -1,7 +1,7 @@
 """The keys of a config. They are the keywords of `minimize`, `fit`, `compare` and `sweep`."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,7 +11,7 @@ Columns = str | list[Any] | dict[str, Any]
 
 
 def _key(description: str, example: Any) -> Any:
-    return Field(description=description, examples=[example])
+    return Field(None, description=description, examples=[example])
 
 
 class Shared(BaseModel):
@@ -19,135 +19,88 @@ class Shared(BaseModel):
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=False)
 
-    bounds: Annotated[
-        Box | None,
-        _key(
-            "Hard limits: one pair for all, a pair a parameter, or pairs by name. `null` leaves a"
-            " side open.",
-            {"x": [-5, 5]},
-        ),
-    ] = None
-    region: Annotated[
-        Box | None, _key("Where starts are drawn, written like `bounds`.", [-2, 2])
-    ] = None
-    scale: Annotated[
-        Named | None,
-        _key("`linear` or `log`, for all or by name: how starts are drawn.", {"k": "log"}),
-    ] = None
-    starts: Annotated[
-        int | Literal["auto"] | Box | None, _key("A count, `auto`, or a list of starts.", 1024)
-    ] = None
-    method: Annotated[
-        Named | None,
-        _key(
-            "A method's name, or a name with its settings. `gdjax list` shows them.",
-            {"name": "adam", "b1": 0.8},
-        ),
-    ] = None
-    learning_rate: Annotated[
-        float | dict[str, Any] | None, _key("A number, or an optax schedule by name.", 0.001)
-    ] = None
-    max_steps: Annotated[int | None, _key("The budget of accepted steps for each run.", 500)] = None
-    tol: Annotated[
-        float | None, _key("Tightens or loosens the stopping test; 0 takes every step.", 1e-06)
-    ] = None
-    step_tol: Annotated[float | None, _key("Stop when a step's L1 norm is below this.", 0.001)] = (
-        None
+    bounds: Box | None = _key(
+        "Hard limits: one pair for all, a pair a parameter, or pairs by name. `null` leaves a"
+        " side open.",
+        {"x": [-5, 5]},
     )
-    seed: Annotated[int | None, _key("Chooses the drawn starts.", 1)] = None
-    record: Annotated[
-        bool | int | None, _key("Keep every step of every run, or every so many.", True)
-    ] = None
-    dtype: Annotated[
-        Literal["float64", "float32"] | None,
-        _key("`float64` (the default) or `float32`.", "float32"),
-    ] = None
-    device: Annotated[
-        str | list[str] | None,
-        _key("`cpu`, `gpu` or `gpu:1`. The default is all that JAX has.", "cpu"),
-    ] = None
-    progress: Annotated[
-        bool | Literal["auto"] | None,
-        _key("Whether long work shows a bar; `auto` means on a terminal.", False),
-    ] = None
-    sweep: Annotated[
-        dict[str, Any] | list[dict[str, Any]] | None,
-        _key(
-            "Values to repeat the run over, by name: lists, `linspace` or `geomspace`.",
-            {"learning_rate": {"geomspace": [0.001, 0.3, 64]}},
-        ),
-    ] = None
+    region: Box | None = _key("Where starts are drawn, written like `bounds`.", [-2, 2])
+    scale: Named | None = _key(
+        "`linear` or `log`, for all or by name: how starts are drawn.", {"k": "log"}
+    )
+    starts: int | Literal["auto"] | Box | None = _key("A count, `auto`, or a list of starts.", 1024)
+    method: Named | None = _key(
+        "A method's name, or a name with its settings. `gdjax list` shows them.",
+        {"name": "adam", "b1": 0.8},
+    )
+    learning_rate: float | dict[str, Any] | None = _key(
+        "A number, or an optax schedule by name.", 0.001
+    )
+    max_steps: int | None = _key("The budget of accepted steps for each run.", 500)
+    tol: float | None = _key("Tightens or loosens the stopping test; 0 takes every step.", 1e-06)
+    step_tol: float | None = _key("Stop when a step's L1 norm is below this.", 0.001)
+    seed: int | None = _key("Chooses the drawn starts.", 1)
+    record: bool | int | None = _key("Keep every step of every run, or every so many.", True)
+    dtype: Literal["float64", "float32"] | None = _key(
+        "`float64` (the default) or `float32`.", "float32"
+    )
+    device: str | list[str] | None = _key(
+        "`cpu`, `gpu` or `gpu:1`. The default is all that JAX has.", "cpu"
+    )
+    progress: bool | Literal["auto"] | None = _key(
+        "Whether long work shows a bar; `auto` means on a terminal.", False
+    )
+    sweep: dict[str, Any] | list[dict[str, Any]] | None = _key(
+        "Values to repeat the run over, by name: lists, `linspace` or `geomspace`.",
+        {"learning_rate": {"geomspace": [0.001, 0.3, 64]}},
+    )
 
 
 class Minimization(BaseModel):
     """Keys for a minimization"""
 
-    cost: Annotated[
-        str | None,
-        _key(
-            "A formula, a built-in's name, or `file.py:function`, which runs that file.",
-            "2*x**2*cos(x) - 5*x",
-        ),
-    ] = None
-    x0: Annotated[float | Box | None, _key("A start. It gives `x` its structure.", {"x": -1})] = (
-        None
+    cost: str | None = _key(
+        "A formula, a built-in's name, or `file.py:function`, which runs that file.",
+        "2*x**2*cos(x) - 5*x",
     )
-    args: Annotated[
-        Box | None, _key("More arguments for the cost; in a formula, constants by name.", {"a": 2})
-    ] = None
+    x0: float | Box | None = _key("A start. It gives `x` its structure.", {"x": -1})
+    args: Box | None = _key(
+        "More arguments for the cost; in a formula, constants by name.", {"a": 2}
+    )
 
 
 class Regression(BaseModel):
     """Keys for a fit"""
 
-    model: Annotated[
-        Named | list[str] | None,
-        _key(
-            "A formula, a model's name (with settings), or `file.py:function`, which runs that"
-            " file.",
-            {"name": "polynomial", "degree": 2},
-        ),
-    ] = None
-    data: Annotated[str | None, _key("The path or URL of a table.", "decay.csv")] = None
-    x: Annotated[
-        Columns | None,
-        _key(
-            "Columns of the table, or values. Left out, a formula's names choose them.",
-            ["TV", "radio"],
-        ),
-    ] = None
-    y: Annotated[
-        Columns | None, _key("The column to fit, several columns, or values.", "sales")
-    ] = None
-    sigma: Annotated[
-        float | Columns | None,
-        _key("Each point's standard deviation: a number, a column or values.", 0.5),
-    ] = None
-    guess: Annotated[
-        Box | None, _key("Starting values by name. The rest are searched for.", {"k": 0.5})
-    ] = None
-    fixed: Annotated[
-        dict[str, Any] | None, _key("Values for parameters that are not fitted.", {"c": 0})
-    ] = None
-    loss: Annotated[
-        str | None,
-        _key("`squared`, `huber`, `cauchy`, `poisson` or `binary_cross_entropy`.", "huber"),
-    ] = None
-    standardize: Annotated[bool | None, _key("Descend on standardized features.", True)] = None
-    batch_size: Annotated[int | None, _key("Rows in each step of a first-order method.", 32)] = None
+    model: Named | list[str] | None = _key(
+        "A formula, a model's name (with settings), or `file.py:function`, which runs that file.",
+        {"name": "polynomial", "degree": 2},
+    )
+    data: str | None = _key("The path or URL of a table.", "decay.csv")
+    x: Columns | None = _key(
+        "Columns of the table, or values. Left out, a formula's names choose them.", ["TV", "radio"]
+    )
+    y: Columns | None = _key("The column to fit, several columns, or values.", "sales")
+    sigma: float | Columns | None = _key(
+        "Each point's standard deviation: a number, a column or values.", 0.5
+    )
+    guess: Box | None = _key("Starting values by name. The rest are searched for.", {"k": 0.5})
+    fixed: dict[str, Any] | None = _key("Values for parameters that are not fitted.", {"c": 0})
+    loss: str | None = _key(
+        "`squared`, `huber`, `cauchy`, `poisson` or `binary_cross_entropy`.", "huber"
+    )
+    standardize: bool | None = _key("Descend on standardized features.", True)
+    batch_size: int | None = _key("Rows in each step of a first-order method.", 32)
 
 
 class Comparing(BaseModel):
     """Keys for a comparison, which also takes those for a fit"""
 
-    models: Annotated[
-        list[Named] | dict[str, Named] | None,
-        _key("Models to compare, as a list or by name.", ["linear", "power_law"]),
-    ] = None
-    degrees: Annotated[list[int] | None, _key("Degrees of `polynomial` to compare.", [1, 2, 3])] = (
-        None
+    models: list[Named] | dict[str, Named] | None = _key(
+        "Models to compare, as a list or by name.", ["linear", "power_law"]
     )
-    folds: Annotated[int | None, _key("Folds for cross-validation; 10 by default.", 5)] = None
+    degrees: list[int] | None = _key("Degrees of `polynomial` to compare.", [1, 2, 3])
+    folds: int | None = _key("Folds for cross-validation; 10 by default.", 5)
 
 
 class Config(Comparing, Regression, Minimization, Shared):

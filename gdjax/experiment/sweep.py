@@ -4,10 +4,7 @@ import concurrent.futures
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from gdjax import storage
 from gdjax.engine.hardware import spread
@@ -15,6 +12,7 @@ from gdjax.errors import Error, suggest
 from gdjax.experiment import grid
 from gdjax.experiment.identity import Identity, shown
 from gdjax.experiment.job import Job, Piece, Ready
+from gdjax.experiment.outline import Outline, blocks
 from gdjax.experiment.sweep_folder import SUMMARY, SweepFolder
 from gdjax.experiment.sweep_result import Sweep
 from gdjax.fitting import solving
@@ -24,114 +22,22 @@ from gdjax.search.plan import Plan
 from gdjax.search.result import Result
 from gdjax.search.survey import Survey
 
-_BLOCK_SECONDS = 1.0  # about what a kill loses
-_BLOCK_BYTES = 1 << 24
-_OPERATIONS_A_SECOND = 5e9
-
-
-@dataclass
-class _Pace:
-    """How many of a group's cells go in the next block."""
-
-    cells: int
-    most: int
-    max_steps: int
-    blocks: int = 0
-
-    def learn(self, pieces: list[Piece], seconds: float) -> None:
-        self.blocks += 1
-        steps = [piece["runs.steps"].mean() for piece in pieces if "runs.steps" in piece]
-        if self.blocks > 1 and steps:  # the first block also compiled
-            # Later cells may run to their budget where these converged early.
-            caution = np.sqrt(max(1, self.max_steps / (1 + np.mean(steps)))) / 2 + 0.5
-            done = sum(piece["place"][2] - piece["place"][1] for piece in pieces)
-            self.cells = int(np.clip(_BLOCK_SECONDS * done / (seconds * caution), 1, self.most))
-
-
-@dataclass
-class _Outline:
-    """The sweep's groups, each checked and measured before any of them runs."""
-
-    job: Job
-    identity: Identity
-    entries: list[dict[str, Any]] = field(default_factory=list)
-    layouts: list[Any] = field(default_factory=list)
-    paces: dict[int, _Pace] = field(default_factory=dict)
-    failures: list[Error] = field(default_factory=list)
-    size: float = 0
-
-    def add(self, group: grid.Group, number: int) -> None:
-        entry = {
-            "grid": number,
-            "positions": [along.tolist() for along in group.positions],
-            "error": None,
-        }
-        try:
-            ready = Ready.of(self.job.arguments, group)
-            self._measure(ready, entry)
-        except Error as failure:
-            # Some number may shape the program after all, or be wrong: give each its own.
-            if lanes := [at for at, along in enumerate(group.positions) if len(along) > 1]:
-                for part in group.split(min(lanes, key=lambda at: len(group.positions[at]))):
-                    self.add(part, number)
-                return
-            self.failures.append(failure)
-            entry["error"] = str(failure)
-        self.job.groups.append(group)
-        self.entries.append(entry)
-
-    def _measure(self, ready: Ready, entry: dict[str, Any]) -> None:
-        plan = ready.plan
-        self.identity.add(ready)
-        layout, record = plan.problem.layout, plan.options.record
-        if (plain := layout.to_plain()) not in self.layouts:
-            self.layouts.append(plain)
-        entry.update(layout=self.layouts.index(plain), settings=plan.settings())
-        max_steps = int(
-            np.max(getattr(plan.problem.setup.max_steps, "cells", plan.problem.setup.max_steps))
-        )
-        numbers = (
-            2 * layout.size + 1 + (layout.size + 1) * (max_steps // record + 1 if record else 0)
-        )
-        cell_bytes = ready.starts * (numbers * plan.problem.objective.dtype.itemsize + 9) + 200
-        self.size += ready.size * cell_bytes
-        most = max(1, _BLOCK_BYTES // cell_bytes)
-        seconds = ready.starts * max(1, max_steps) * plan.terrain().step_work / _OPERATIONS_A_SECOND
-        self.paces[len(self.entries)] = _Pace(
-            int(np.clip(_BLOCK_SECONDS / seconds, 1, most)), most, max_steps
-        )
-
-
-def _blocks(outline: _Outline, done: list[Piece], workers: int) -> Iterator[tuple[int, range]]:
-    finished: dict[int, list[tuple[int, int]]] = {}
-    for group, first, last in sorted(piece["place"].tolist() for piece in done):
-        finished.setdefault(group, []).append((first, last))
-    for group, pace in outline.paces.items():
-        size, at = outline.job.groups[group].size, 0
-        share = size if workers == 1 else -(-size // (2 * workers))
-        for first, last in [*finished.get(group, []), (size, size)]:
-            while at < first:
-                block = range(at, min(first, at + min(pace.cells, share)))
-                yield group, block
-                at = block.stop
-            at = last
-
 
 def _outputs(
-    outline: _Outline, done: list[Piece], executor: Any
+    outline: Outline, done: list[Piece], executor: Any
 ) -> Iterator[tuple[list[Piece], float]]:
     if executor is None:
-        return map(outline.job.run, _blocks(outline, done, 1))
+        return map(outline.job.run, blocks(outline, done, 1))
     workers = 4
     if hasattr(executor, "get_executor"):  # a Dask client
         workers = max(2, sum(executor.nthreads().values()))
         executor = executor.get_executor(pure=False)
     elif not isinstance(executor, concurrent.futures.Executor):
         raise Error(f"executor must be a Dask client, not {executor!r:.60}.", "executor")
-    return spread(executor, outline.job.shipped(), _blocks(outline, done, workers), 2 * workers)
+    return spread(executor, outline.job.shipped(), blocks(outline, done, workers), 2 * workers)
 
 
-def _fill(outline: _Outline, folder: SweepFolder, executor: Any, progress: Progress) -> list[Piece]:
+def _fill(outline: Outline, folder: SweepFolder, executor: Any, progress: Progress) -> list[Piece]:
     """Run what the folder lacks; give every piece's summary."""
     done = folder.summaries()
     progress.expect(sum(outline.job.groups[group].size for group in outline.paces))
@@ -188,14 +94,12 @@ def run_sweep(
     for key in keys - set(allowed):
         raise Error(f"This sweep has no argument {key!r}. {suggest(key, allowed)}", key)
     progress = Options.checked(progress=arguments.pop("progress", None)).progress
-    if arguments.get("data") is not None:
+    if arguments.get("data") is not None:  # read once, and here: workers may lack the file
         from gdjax.fitting.tables import read_table
 
-        arguments["data"] = read_table(
-            arguments["data"]
-        )  # once, and here: workers may lack the file
+        arguments["data"] = read_table(arguments["data"])
 
-    outline = _Outline(Job(arguments, []), Identity(arguments, grids, sources))
+    outline = Outline(Job(arguments, []), Identity(arguments, grids, sources))
     for group in grid.groups_of(grids):
         outline.add(group, next(at for at, axes in enumerate(grids) if axes is group.axes))
         if len(outline.failures) > 200 and not outline.paces:

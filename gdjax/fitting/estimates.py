@@ -48,10 +48,8 @@ class Estimates:
             if values is None:
                 undetermined = is_unseen(undetermined[:, :, None] * (basis.to_user != 0).T)
         failed = ~np.isfinite(found.cost)
-        if (
-            covariance.shape[1] == size
-            and (missing := at_bound | undetermined | failed[:, None]).any()
-        ):
+        missing = at_bound | undetermined | failed[:, None]
+        if covariance.shape[1] == size and missing.any():
             covariance = np.where(missing[:, :, None] | missing[:, None], np.nan, covariance)
             rows, at = np.nonzero(undetermined & ~failed[:, None])
             covariance[rows, at, at] = np.inf

@@ -46,11 +46,8 @@ def _failure(fit: Any) -> list[str]:
             f"The {setting.loss} loss is not finite at the guess, whose predictions it rules out."
         ]
     notes = [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    if (
-        status != Stop.MAX_STEPS
-        and len(fit.search.runs) == 1
-        and not fit.search.settings["first_order"]
-    ):
+    one_descent = len(fit.search.runs) == 1 and not fit.search.settings["first_order"]
+    if one_descent and status != Stop.MAX_STEPS:
         notes.append("Check that the model suits the data. Without a guess, gdjax searches widely.")
     return notes
 
@@ -90,12 +87,8 @@ def about_fit(fit: Any) -> list[str]:
             "Neighbouring residuals are alike, so the model misses something and the errors are too"
             " small."
         )
-    if (
-        noisy
-        and setting.seen.sigma is not None
-        and setting.loss == "squared"
-        and not 0.1 < fit.chi2 / fit.dof < 3
-    ):
+    has_chi2 = noisy and setting.seen.sigma is not None and setting.loss == "squared"
+    if has_chi2 and not 0.1 < fit.chi2 / fit.dof < 3:
         notes.append(
             f"Chi-square per degree of freedom is {fit.chi2 / fit.dof:.3g}, not near 1. Check"
             " sigma."

@@ -120,9 +120,8 @@ class Fitting:
         )
         if self.first_order:  # the descent is left to the method that was asked for
             cells = np.arange(len(guess))
-            return search.promising(search.fresh(cells, max(16, 4096 // len(cells))), cells, 2)[
-                :, :1
-            ]
+            draws = search.fresh(cells, max(16, 4096 // len(cells)))
+            return search.promising(draws, cells, 2)[:, :1]
         found = starts.candidates(search, working, setup)
         return found if np.isnan(guess).any() else np.concatenate([found, guess[:, None]], axis=1)
 

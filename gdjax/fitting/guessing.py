@@ -139,6 +139,5 @@ def _distinct_best(
     repeats = np.pad(~(ranked[:, 1:] > ranked[:, :-1] * (1 + 1e-4)), ((0, 0), (1, 0)))
     first = np.argsort(repeats, axis=1, kind="stable")[:, :keep]
     chosen = np.take_along_axis(order, first, axis=1)
-    return np.take_along_axis(points, chosen[..., None], axis=1), np.take_along_axis(
-        costs, chosen, axis=1
-    )
+    cell = np.arange(len(costs))[:, None]
+    return points[cell, chosen], costs[cell, chosen]

@@ -113,9 +113,8 @@ def _solve(fitting: Fitting, setup: Setup, guess: np.ndarray) -> Estimates:
     ends = terrain.descend(flat, unit, np.repeat(cell, each))
     x, status, steps = ends.x, ends.status, ends.steps
     if each > 1:
-        best = cell * each + np.nan_to_num(ends.cost, nan=np.inf).reshape(count, each).argmin(
-            axis=1
-        )
+        costs = np.nan_to_num(ends.cost, nan=np.inf).reshape(count, each)
+        best = cell * each + costs.argmin(axis=1)
         x = x[best]
         status = status[best]
         steps = steps[best]

@@ -170,9 +170,8 @@ class Regression:
                 (*(typed(array, dtype) for array in given), *data),
             )
             setup = Setup(rows, low, high, np.ones_like(low))
-            objective = Residuals(program, layout, dtype, loss=self.loss).with_supported_modes(
-                setup
-            )
+            objective = Residuals(program, layout, dtype, loss=self.loss)
+            objective = objective.with_supported_modes(setup)
         return objective, setup._replace(unit=None), x_is_input
 
     @property

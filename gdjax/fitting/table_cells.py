@@ -66,7 +66,7 @@ def to_numbers(
         if marked:
             text = filled[marked[0]]
             if len(marks) == 1:
-                mark, = marks
+                (mark,) = marks
             elif "," in text and semicolons:
                 mark = ","
             elif "," in text or (semicolons and len(marked) < len(filled)):

@@ -52,9 +52,8 @@ def from_text(text: str) -> Sheet:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip("\n\x1a")
-    head = [line[0].removesuffix("\n") for line in islice(re.finditer(".+\n?|\n", text), HEAD)] or [
-        ""
-    ]
+    first_lines = islice(re.finditer(".+\n?|\n", text), HEAD)
+    head = [line[0].removesuffix("\n") for line in first_lines] or [""]
     separators = "\t;,| "
     if declared := re.match(r'"?sep=(.)', head[0], re.I):
         separators, head[0] = declared[1], ""

@@ -135,12 +135,8 @@ def estimate(
     doubtful = np.flatnonzero(
         ~(found.pivot > max(DOUBTFUL, 10 * default_tol(objective.dtype))) & np.isfinite(found.rss)
     )
-    if (
-        doubtful.size
-        and not objective.patched
-        and np.isnan(found.inverse[doubtful]).any()
-        and objective.forward
-    ):
+    exact = objective.forward and not objective.patched
+    if exact and doubtful.size and np.isnan(found.inverse[doubtful]).any():
         columns = terrain.evaluate(
             _weighted_columns, x[doubtful[:8]], 1.0, cell[doubtful[:8]], objective.size
         )
@@ -148,7 +144,7 @@ def estimate(
             terrain.objective = objective.with_patches()
             return estimate(terrain, x, unit, cell, known)
     eps = np.finfo(objective.dtype).eps
-    accuracy = 1e3 * eps if objective.forward and not objective.patched else eps**0.5
+    accuracy = 1e3 * eps if exact else eps**0.5
     for rows in np.array_split(
         doubtful, 1 + len(doubtful) * objective.size * objective.count // 2**24
     ):

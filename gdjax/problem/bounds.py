@@ -32,11 +32,8 @@ def _sides(spec: Any, key: str) -> tuple[np.ndarray, np.ndarray] | None:
                 key,
             )
     table = isinstance(spec, np.ndarray | jax.Array) and spec.ndim > 1 and spec.shape[-1] == 2
-    if (
-        table
-        or _is_pair(spec)
-        or (type(spec) in (list, tuple) and spec and all(map(_is_pair, spec)))
-    ):
+    listed = type(spec) in (list, tuple) and spec and all(map(_is_pair, spec))
+    if table or listed or _is_pair(spec):
         pairs = np.array(spec, dtype=None if table else object)
         pairs = real_array(np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs), key)  # type: ignore[call-overload]
         return pairs[..., 0], pairs[..., 1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdjax.errors import Error
 from gdjax.report import canvas
-from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, OTHER
+from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, INK, OTHER
 
 MOST_MARKED = 2000
 
@@ -107,7 +107,11 @@ def cost_by_step(result: Any, ax: Any = None) -> Any:
     sample(result, "path", "paths")
     found = trails(result)
     costs = np.concatenate([trail.points[:, -1] for trail in found])
-    shown, label = canvas.cost_axis(ax, costs, np.nanmin([*costs, result.cost]))
+    lowest = np.nanmin([*costs, result.cost])
+    if stayed := [trail.points[:, -1] for trail in found if trail.outcome != "diverged"]:
+        rise = np.nanmax([*np.concatenate(stayed), lowest]) - lowest
+        costs[costs - lowest > 1e6 * rise] = np.nan  # or a diverged run flattens the others
+    shown, label = canvas.cost_axis(ax, costs, lowest)
     ends, named = np.cumsum([len(trail.steps) for trail in found]), set()
     for (steps, _, colour, outcome), values in zip(found, np.split(shown, ends), strict=False):
         name = None if outcome in named or len(found) == 1 else outcome
@@ -123,16 +127,22 @@ def final_costs(result: Any, ax: Any = None) -> Any:
     runs = result.survey.runs
     ranks = canvas.thinned(len(runs.cost), 2000)
     order = np.argsort(runs.cost)[ranks]
-    converged, costs = runs.minimum[order] >= 0, runs.cost[order]
-    if converged.any():
-        costs = np.where(converged, result.survey.minima.cost[runs.minimum[order]], costs)
-    costs, label = canvas.cost_axis(ax, costs, np.nanmin([*canvas.finite(costs), np.inf]))
-    best = converged & np.append(result.survey.is_global, False)[runs.minimum[order]]
+    minimum = runs.minimum[order]
+    best = np.append(result.survey.is_global, False)[minimum]
+    polished = np.append(result.survey.minima.cost, np.nan)[minimum]
+    costs = np.where(minimum >= 0, polished, runs.cost[order])
+    costs = canvas.finite(np.where(best, result.cost, costs))  # ties differ only by rounding
+    lost = np.isnan(costs) | ((result.runs.status[order] == "diverged") & (costs > result.cost))
+    costs[lost] = np.nan
+    costs, label = canvas.cost_axis(ax, costs, np.nanmin([*costs, np.inf]))
     for chosen, colour, name in (
         (best, BEST, "global minimum"),
-        (converged & ~best, OTHER, "local minimum"),
-        (~converged, FAINT, "unfinished"),
+        ((minimum >= 0) & ~best, OTHER, "local minimum"),
+        ((minimum < 0) & ~lost, FAINT, "unfinished"),
     ):
         if chosen.any():
             ax.plot(ranks[chosen] + 1, costs[chosen], ".", color=colour, label=name)
+    if lost.any():
+        top = {"transform": ax.get_xaxis_transform(), "label": "diverged or not finite"}
+        ax.plot(ranks[lost] + 1, np.full(lost.sum(), 0.98), "^", color=INK, ms=4, **top)
     return canvas.finished(ax, "runs, best first", label, "Final cost of every start", legend=True)

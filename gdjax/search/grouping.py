@@ -29,9 +29,7 @@ def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarr
     """
     fineness = 1e-5 if x.dtype == np.float64 else 10 * default_tol(x.dtype)
     dropped = np.uint64(52 + np.log2(fineness))
-    weights = (np.arange(1, x.shape[1] + 1, dtype=np.uint64) * _MIXER) ** np.uint64(3) | np.uint64(
-        1
-    )
+    weights = (np.arange(1, x.shape[1] + 1, dtype=np.uint64) * _MIXER) ** 3 | 1
     keys = np.empty(len(x), np.uint64)
     block = max(1, _ROWS_AT_ONCE // x.shape[1])
     for at in range(0, len(x), block):
@@ -39,9 +37,8 @@ def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarr
         points = np.ascontiguousarray(x[rows].T, float)
         # The odd constants keep round numbers, where minima like to be, off the edges.
         absolute = np.rint(points * (1 / (fineness * unit))[:, None] + 0.1373).view(np.uint64)
-        relative = (np.copysign(floor[:, None], 1) + np.abs(points) * 1.1373).view(
-            np.uint64
-        ) >> dropped
+        sizes = np.abs(floor[:, None]) + np.abs(points) * 1.1373
+        relative = sizes.view(np.uint64) >> dropped
         mixed = (absolute ^ (absolute >> np.uint64(32))) * _MIXER + relative
         mixed += np.signbit(points + floor[:, None] * 1.1373e-3)
         mixed *= weights[:, None]
@@ -95,9 +92,8 @@ def _same_place_groups(points: Minima) -> np.ndarray:
         if not near.any():
             break
         a, b = a[near], b[near]
-        same = (np.abs(points.x[a] - points.x[b]) <= points.radius[a] + points.radius[b]).all(
-            axis=1
-        )
+        apart = np.abs(points.x[a] - points.x[b])
+        same = (apart <= points.radius[a] + points.radius[b]).all(axis=1)
         first[b[same]] = a[same]
         left, gap = left[first[left] == left], gap + (not same.any())
     while (first != first[first]).any():

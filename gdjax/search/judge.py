@@ -34,39 +34,37 @@ class Verdicts:
     flat: np.ndarray
     steps: np.ndarray  # taken after leaving a point that was no minimum
 
+    @classmethod
+    def open(cls, x: np.ndarray) -> "Verdicts":
+        return cls(
+            x=x.copy(),
+            cost=np.empty(len(x), x.dtype),
+            status=np.full(len(x), Stop.RUNNING, np.int8),
+            margin=np.zeros(len(x)),
+            radius=np.zeros(x.shape),
+            flat=np.zeros(len(x), bool),
+            steps=np.zeros(len(x), np.int32),
+        )
+
 
 def _take(arrays: Any, rows: np.ndarray) -> Any:
     return jax.tree.map(lambda array: array[rows], arrays)
 
 
+@dataclass
 class _Trial:
-    def __init__(
-        self,
-        terrain: Terrain,
-        x: np.ndarray,
-        start: np.ndarray,
-        unit: np.ndarray,
-        cell: np.ndarray,
-        escape: bool,
-    ) -> None:
-        self.terrain = terrain
-        self.start = start
-        self.unit = unit
-        self.cell = cell
-        self.escape = escape
-        count = len(x)
+    terrain: Terrain
+    start: np.ndarray
+    unit: np.ndarray
+    cell: np.ndarray
+    escape: bool
+    verdicts: Verdicts
+
+    def __post_init__(self) -> None:
+        count = len(self.cell)
         self.polished = np.zeros(count, bool)
         self.leader = np.full(count, -1)
         self.level = np.zeros(count, bool)  # no slope and no curvature at all
-        self.verdicts = Verdicts(
-            x.copy(),
-            np.empty(count, x.dtype),
-            np.full(count, Stop.RUNNING, np.int8),
-            np.zeros(count),
-            np.zeros(x.shape),
-            np.zeros(count, bool),
-            np.zeros(count, np.int32),
-        )
 
     def settle(self, rows: np.ndarray, may_follow: bool) -> None:
         verdicts, size = self.verdicts, self.verdicts.x.shape[1]
@@ -199,9 +197,7 @@ def _balanced(look: Look, size: np.ndarray) -> np.ndarray:
         return size
     stiffness = np.log(np.sqrt(np.abs(np.diagonal(look.curvature, axis1=1, axis2=2))) * size)
     known = np.isfinite(stiffness)
-    mean = np.where(known, stiffness, 0).sum(axis=1, keepdims=True) / known.sum(
-        axis=1, keepdims=True
-    )
+    mean = (np.where(known, stiffness, 0).sum(axis=1) / known.sum(axis=1))[:, None]
     return np.where(known, size * np.exp(mean - stiffness), size)
 
 
@@ -214,8 +210,8 @@ def judge(
     escape: bool,
 ) -> Verdicts:
     """Judge the end points `x`. With `escape`, a run on a saddle leaves it and goes on."""
-    trial = _Trial(terrain, x, start, np.broadcast_to(unit, x.shape), cell, escape)
-    verdicts = trial.verdicts
+    verdicts = Verdicts.open(x)
+    trial = _Trial(terrain, start, np.broadcast_to(unit, x.shape), cell, escape, verdicts)
     trial.settle(np.arange(len(x)), may_follow=True)
     if (waiting := np.flatnonzero(trial.leader >= 0)).size:
         leader = trial.leader[waiting]

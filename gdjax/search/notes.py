@@ -29,11 +29,8 @@ def about_problem(problem: Problem, settings: Mapping[str, Any]) -> list[str]:
             f"With open bounds, starts were drawn in a guessed region ({problem.layout.name(0)}"
             f" from {region.low[0]:.4g} to {region.high[0]:.4g}). Give region to look elsewhere."
         )
-    if (
-        settings["first_order"]
-        and settings["learning_rate"] is None
-        and settings["method"] != "optax"
-    ):
+    takes_rate = settings["first_order"] and settings["method"] != "optax"
+    if takes_rate and settings["learning_rate"] is None:
         notes.append(f"No learning_rate was given, so {settings['method']} ran at its default.")
     return notes
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gdjax.methods.base import Stop
 from gdjax.search.census import pad_paths
 from gdjax.search.plan import Plan
 from gdjax.search.survey import Survey
@@ -14,11 +15,15 @@ _PATHS, _PATH_POINTS, _SLICES = 12, 500, 12
 _LARGEST_PATH = 2000  # parameters
 
 
-def _window(plan: Plan, survey: Survey, paths: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _window(
+    plan: Plan, survey: Survey, samples: dict[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     """The box to show: the region, widened to the minima and to the paths of runs that stayed."""
     region, setup = plan.problem.region, plan.problem.setup
     points = [survey.minima.x, survey.runs.start[:4096]]
-    if paths is not None:
+    if "path" in samples:
+        stayed = survey.runs.status[samples["run"]] != Stop.DIVERGED
+        paths = samples["path"][stayed] if stayed.any() else samples["path"]
         visited = paths[..., :-1].reshape(-1, paths.shape[-1] - 1)
         near = np.abs(visited - region.low) < 20 * (region.high - region.low)
         points.append(visited[near.all(axis=1)])
@@ -76,7 +81,7 @@ def sample(plan: Plan, survey: Survey) -> dict[str, np.ndarray]:
     with np.errstate(all="ignore"):
         samples = _paths(plan, terrain, survey)
         terrain.hardware = replace(terrain.hardware, batched=True)
-        low, high = _window(plan, survey, samples.get("path"))
+        low, high = _window(plan, survey, samples)
         log = plan.problem.region.log & (low > 0)
         window = replace(plan.problem.region, low=low, high=high, log=log)
 
