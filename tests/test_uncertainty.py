@@ -150,3 +150,39 @@ def test_compare_chooses_the_true_model_and_its_folds_are_honest():
     assert comparison.table["cv_error"][1] == approx(
         np.mean((decay(T, *np.transpose(refits)) - DECAY) ** 2), rel=1e-4
     )
+
+
+CHANNELS, PEAK = np.arange(100.0), "a*exp(-(x - m)**2/(2*s**2))"
+COUNTS = np.random.default_rng(1).poisson(30 * np.exp(-((CHANNELS - 40) ** 2) / 18))
+NEAR = {"a": 30, "m": 41, "s": 3}
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy"])
+def test_an_exact_baseline_does_not_shrink_robust_errors(loss):
+    plain, robust = (
+        gdjax.fit(PEAK, CHANNELS, COUNTS, guess=NEAR, loss=k) for k in ("squared", loss)
+    )
+    assert robust.stderr == approx(plain.stderr, rel=0.6)
+
+
+@pytest.mark.parametrize("bounds", [None, {"c": (0, None)}])
+def test_a_background_of_no_counts_is_at_a_bound_and_has_an_upper_limit(bounds):
+    guess = {**NEAR, "c": 0.1}
+    found = gdjax.fit(f"{PEAK} + c", CHANNELS, COUNTS, guess=guess, bounds=bounds, loss="poisson")
+    assert found.at_bound == ["c"] and np.isnan(found.stderr["c"])
+    assert found.interval(method="profile")["c"] == approx((0, 0.02725), abs=1e-4)
+
+
+def test_a_profile_sets_no_false_limit_on_an_undetermined_parameter():
+    found = gdjax.fit("a*b*exp(-k*x) + c", T, DECAY, guess={"a": 3, "b": 1, "k": 0.7, "c": 1})
+    low, high = found.interval(method="profile")["a"]
+    assert low < 1e-3 and high > 1e6
+
+
+def test_a_comparison_gives_each_model_its_own_names_and_says_which_one_failed():
+    both = gdjax.compare(["linear", FORMULA], T, DECAY, guess={"a": 1, "k": 1}, fixed={"c": 1})
+    assert both.best == FORMULA and both.fits[FORMULA].params["c"] == 1
+    with pytest.raises(gdjax.Error, match="'kk', which is no parameter"):
+        gdjax.compare(["linear", FORMULA], T, DECAY, guess={"kk": 1})
+    with pytest.raises(gdjax.Error, match=r"model a\*log\(x\): .* row 0 .* x = 0"):
+        gdjax.compare(["linear", "a*log(x)"], T, DECAY)

@@ -11,7 +11,6 @@ from gdjax.fitting import uncertainty
 from gdjax.fitting.curve import Curve
 from gdjax.fitting.linearity import linear_parameters
 from gdjax.fitting.models import Weighted
-from gdjax.fitting.observations import check_finite
 from gdjax.fitting.regression import Regression, flat_real
 from gdjax.fitting.uncertainty import Errors, Spread
 
@@ -25,6 +24,17 @@ def is_linear(regression: Regression) -> bool:
     return (
         objective.forward
         and len(linear_parameters(objective.program, objective.layout)) == objective.size
+    )
+
+
+def _refuse_row(regression: Regression, value: int) -> None:
+    row = value * len(regression.seen.y) // regression.count
+    pairs = zip(regression.curve.columns, regression.x, strict=True)
+    where = ", ".join(f"{name} = {values[row]!s:.40}" for name, values in pairs)
+    raise Error(
+        f"The model is not finite at row {row} (counting from 0), where {where}. "
+        "Leave that row out, or rewrite the model.",
+        "model",
     )
 
 
@@ -45,7 +55,8 @@ class Basis:
         if whole_polynomial and not standardize and regression.count == len(regression.seen.y):
             return cls._of_powers(regression.x[0], size)
         columns = np.asfortranarray(regression.design[0])
-        check_finite(columns, "The model", "model", lambda at: f"row {at} (counting from 0)")
+        if not (finite := np.isfinite(columns)).all():
+            _refuse_row(regression, int(finite.all(axis=1).argmin()))
         constant = np.flatnonzero((columns == columns[0]).all(axis=0) & (columns[0] != 0))
         centre = columns.mean(axis=0) if constant.size else np.zeros(size)
         centre[constant] = 0

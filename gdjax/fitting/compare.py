@@ -10,8 +10,9 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.fitting import intervals
-from gdjax.fitting.curve import read_model
+from gdjax.fitting.curve import Curve, formula_names, read_model
 from gdjax.fitting.fit import Fit, fit
+from gdjax.fitting.observations import read_observations
 from gdjax.fitting.regression import flat_real
 from gdjax.problem.precision import DOUBLE, precision
 from gdjax.report.shown import Shown
@@ -19,6 +20,8 @@ from gdjax.search.options import whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_BY_NAME = ("guess", "bounds", "fixed", "region", "scale")
 
 
 class Comparison(Shown):
@@ -124,6 +127,32 @@ def _named_models(models: Any, degrees: list[int] | None) -> dict[str, Any]:
     return dict(zip(titles, models, strict=True))
 
 
+def _parameters(model: Any, x: Any, y: Any, arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    known = read_model(model)[0]
+    sigma, data = arguments.get("sigma"), arguments.get("data")
+    seen = read_observations(x, y, sigma, data, formula_names(known))
+    return Curve.of(known, seen, arguments.get("guess")).parameters
+
+
+def _fit_each(models: Mapping[str, Any], x: Any, y: Any, arguments: Any) -> dict[str, Fit]:
+    """What goes by name applies to the models that have that name."""
+    named = {key: arguments[key] for key in _BY_NAME if isinstance(arguments.get(key), Mapping)}
+    own = {title: _parameters(model, x, y, arguments) for title, model in models.items() if named}
+    anywhere = {name for names in own.values() for name in names}
+    fits = {}
+    for title, model in models.items():
+        foreign = anywhere.difference(own.get(title, ()))
+        chosen = {
+            key: {name: value for name, value in values.items() if name not in foreign} or None
+            for key, values in named.items()
+        }
+        try:
+            fits[title] = fit(model, x, y, **{**arguments, **chosen})
+        except Error as failure:
+            raise Error(f"With the model {title}: {failure}", failure.key) from failure
+    return fits
+
+
 def compare(
     models: Any = None,
     x: Any = None,
@@ -146,9 +175,7 @@ def compare(
         raise Error(f"degrees must be a list, such as range(1, 9), not {degrees!r}.", "degrees")
     listed = None if degrees is None else [whole_number(d, "degrees", 0, 100) for d in degrees]
     folds = whole_number(folds, "folds", 2, 10**6)
-    fits = {
-        name: fit(model, x, y, **arguments) for name, model in _named_models(models, listed).items()
-    }
+    fits = _fit_each(_named_models(models, listed), x, y, arguments)
     if len(rows := {len(found.setting.seen.y) for found in fits.values()}) > 1:
         raise Error(
             "The models use columns with different empty cells. Drop those rows first.", "data"

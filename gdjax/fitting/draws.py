@@ -7,6 +7,8 @@ import numpy as np
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.roles import Roles, read_roles
 
+_MOST_TURNS, _MOST_SPANS, _MOST_ALIASES = 1e5, 1e3, 30
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -27,6 +29,32 @@ class Prior:
     @property
     def typical(self) -> np.ndarray:
         return self.roles.typical[self.leaf]
+
+    @property
+    def sampling(self) -> float:
+        """The turns over the data at which a wave repeats from one usual row to the next."""
+        return np.ptp(self.variables[0]) / np.median(np.diff(self.variables[0]))
+
+    def turns(self, at: int, values: np.ndarray) -> np.ndarray:
+        """How often the wave repeats over the data, if the frequency `at` has these values."""
+        one_turn, power = self.roles.frequencies[self.leaf[at]]
+        return np.abs(values / one_turn) ** power
+
+    def is_wild(self, points: np.ndarray, searched: np.ndarray) -> np.ndarray:
+        """Whether an angle is so large that its rounding could fit the noise."""
+        wild = np.zeros(len(points), bool)
+        for at in searched:
+            leaf, low, high = self.leaf[at], self.low[at], self.high[at]
+            if leaf in self.roles.phases and high - low == np.inf:
+                wild |= np.abs(points[:, at]) > _MOST_TURNS * self.roles.phases[leaf]
+            if leaf in self.roles.positions and self.roles.frequencies and high - low == np.inf:
+                values = self.roles.positions[leaf]
+                wild |= np.abs(points[:, at] - values[0]) > _MOST_SPANS * np.ptp(values)
+            if leaf in self.roles.frequencies:
+                extremes = np.array([low, np.clip(0, low, high), high])
+                if np.isinf(self.turns(at, extremes)).any():  # else the user has set a limit
+                    wild |= self.turns(at, points[:, at]) > _MOST_ALIASES * self.sampling
+        return wild
 
     def draw(self, generator: np.random.Generator, at: int, count: int) -> np.ndarray:
         """`count` values of the flat parameter `at`, within its limits."""
@@ -74,7 +102,7 @@ class Prior:
             one_turn, power = roles.frequencies[leaf]
             kinds.append((50, lambda n: one_turn * turns(n) ** (1 / power)))
         if leaf in roles.phases:
-            kinds.append((50, lambda n: generator.uniform(-np.pi, np.pi, n)))
+            kinds.append((50, lambda n: roles.phases[leaf] * generator.uniform(-0.5, 0.5, n)))
         weights = np.array([weight for weight, _ in kinds])
         counts = generator.multinomial(count, weights / weights.sum())
         values = np.concatenate([kind(n) for (_, kind), n in zip(kinds, counts, strict=True)])

@@ -18,7 +18,7 @@ from gdjax.search.terrain import Terrain
 
 _DRAWS, _DESCENTS, _STEPS = 16_384, 512, 40
 _OPERATIONS = 4e9  # for one round
-_ELITE = 8
+_ELITE, _LAST_STEPS = 8, 400
 _MOST_ROUNDS = 16
 _PATIENCE, _PATIENCE_WITH_PATTERN = 1, 5
 _POINTS_AT_ONCE = 1 << 18
@@ -47,7 +47,8 @@ class Explorer:
         if not terrain.objective.patched and np.mean(best == Stop.NO_GRADIENT) > 0.5:
             terrain.objective = terrain.objective.with_patches()
             return self.run(points, cells, steps)
-        costs = np.where(np.isfinite(ends.cost), ends.cost, np.inf)
+        usable = np.isfinite(ends.cost) & ~self.prior.is_wild(ends.x, self.searched)
+        costs = np.where(usable, ends.cost, np.inf)
         return ends.x.reshape(points.shape), costs.reshape(points.shape[:2])
 
     def fresh(self, cells: np.ndarray, count: int) -> np.ndarray:
@@ -128,7 +129,11 @@ class Explorer:
             active = active[stale[active] < np.where(pattern, _PATIENCE_WITH_PATTERN, _PATIENCE)]
             if not active.size:
                 break
-        return elite, costs
+        if count > 1:
+            return elite, costs
+        # Fits that were still on their way may end as the best one in another form.
+        found = elite[:, : max(1, np.isfinite(costs).sum())]
+        return _distinct_best(*self.run(found, np.arange(1), _LAST_STEPS), keep)
 
 
 def _distinct_best(
@@ -140,4 +145,4 @@ def _distinct_best(
     first = np.argsort(repeats, axis=1, kind="stable")[:, :keep]
     chosen = np.take_along_axis(order, first, axis=1)
     cell = np.arange(len(costs))[:, None]
-    return points[cell, chosen], costs[cell, chosen]
+    return points[cell, chosen], np.where(repeats[cell, first], np.inf, costs[cell, chosen])

@@ -14,6 +14,7 @@ from gdjax.problem.cells import PerCell
 from gdjax.problem.objective import Setup
 
 _NUMBERS_AT_ONCE = 1 << 24
+_REFINEMENTS, _FINER = 4, 33  # each round cuts a crossing's bracket into so many points
 _PROFILE_STEPS = np.array([*np.arange(0.25, 3.1, 0.25), 3.5, 4, 5, 6, 8, 12, 16, 32, 64, 256])
 
 
@@ -82,52 +83,71 @@ def bootstrap(fit: Outcome, samples: int, seed: int) -> np.ndarray:
     return fit.fitting.to_user(np.concatenate(points))
 
 
-def profiles(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """(parameter, step): values of each parameter, and how many standard errors' worth of
-    likelihood is lost when it is held there and the others are fitted again."""
-    user, estimates = fit.fitting.user, fit.estimates
-    best = estimates.values[0]
-    size = estimates.values.shape[1]
-    low, high = fit.setting.limits
-    unit = starts.units(user, best[None])[0]
-    ordinary = np.isfinite(estimates.stderr[0]) & (estimates.stderr[0] > 0)
-    errors = np.where(ordinary, estimates.stderr[0], unit / 64)
-    steps = np.concatenate([-_PROFILE_STEPS[::-1], [0], _PROFILE_STEPS])
-    values = np.clip(best[:, None] + errors[:, None] * steps, low[:, None], high[:, None])
+def _errors(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """Each parameter's standard error or a stand-in for it, and where it is an ordinary one."""
+    stderr, best = fit.estimates.stderr[0], fit.estimates.values
+    ordinary = np.isfinite(stderr) & (stderr > 0)
+    return np.where(ordinary, stderr, starts.units(fit.fitting.user, best)[0] / 64), ordinary
 
+
+def _lost(fit: Outcome, values: np.ndarray) -> np.ndarray:
+    """How many standard errors' worth of likelihood is lost when a parameter is held at each of
+    its `values` (parameter, step), and the others are fitted again."""
+    user, estimates = fit.fitting.user, fit.estimates
+    best, (low, high) = estimates.values[0], fit.setting.limits
+    size, (errors, ordinary) = len(best), _errors(fit)
     if fit.fitting.direct and ordinary.all():  # the profile is exactly a parabola
-        return values, np.tile(np.abs(steps), (size, 1))
+        return np.abs(values - best[:, None]) / errors[:, None]
 
     # Each held value starts twice: from the best fit, and from where the covariance points.
     drift = np.nan_to_num(estimates.covariance[0] / errors[:, None] ** 2, posinf=0)
     shifts = (values - best[:, None])[..., None] * drift[:, None]
     held = np.broadcast_to(np.eye(size, dtype=bool)[:, None], shifts.shape)
-    points = np.where(
-        held, values[..., None], np.clip(best + np.stack([0 * shifts, shifts]), low, high)
-    )
-    dtype = user.traced[0].dtype
-    sides = (
-        np.where(held, values[..., None], side).reshape(-1, size).astype(dtype)
-        for side in (low, high)
-    )
-    setup = _setup(fit, user)._replace(low=PerCell(next(sides)), high=PerCell(next(sides)))
+    others = np.clip(best + np.stack([0 * shifts, shifts]), low, high)
+    points = np.where(held, values[..., None], others).reshape(-1, size)
+
+    def holding(side: np.ndarray) -> PerCell:
+        sides = np.where(held, values[..., None], side).reshape(-1, size)
+        return PerCell(sides.astype(user.traced[0].dtype))
+
+    setup = _setup(fit, user)._replace(low=holding(low), high=holding(high))
     terrain = starts.least_squares_terrain(user, setup, fit.fitting.hardware(True))
-    ends = terrain.descend(points.reshape(-1, size), unit, np.tile(np.arange(values.size), 2))
+    unit = starts.units(user, best[None])[0]
+    ends = terrain.descend(points, unit, np.tile(np.arange(values.size), 2))
     costs = np.fmin.reduce(ends.cost.reshape(2, *values.shape))
     deviance = fit.setting.count * (costs - estimates.cost[0]) * (1 + user.loss.likelihood)
     with np.errstate(all="ignore"):
-        return values, np.sqrt(
-            np.maximum(np.nan_to_num(deviance, nan=np.inf), 0) / estimates.variance[0]
-        )
+        return np.sqrt(np.maximum(np.nan_to_num(deviance, nan=np.inf), 0) / estimates.variance[0])
+
+
+def _held_at(fit: Outcome, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values at signed `distances` (parameter, step) from the best fit, and what each loses."""
+    values = np.clip(fit.estimates.values.T + distances, *fit.setting.limits[..., None])
+    return values, _lost(fit, values)
+
+
+def profiles(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """(parameter, step): values around the best fit, and the standard errors lost at each."""
+    steps = np.concatenate([-_PROFILE_STEPS[::-1], [0], _PROFILE_STEPS])
+    return _held_at(fit, _errors(fit)[0][:, None] * steps)
 
 
 def profile_interval(fit: Outcome, level: float) -> np.ndarray:
     """(side, parameter): where each profile crosses the level; the bound if it never does."""
-    (values, lost), wanted = profiles(fit), fit.critical_value(level)
-    found, middle = fit.setting.limits.copy(), len(_PROFILE_STEPS)
-    for side, outward in enumerate((slice(middle, None, -1), slice(middle, None))):
-        for at, (held, loss) in enumerate(zip(values[:, outward], lost[:, outward], strict=True)):
-            if (beyond := np.flatnonzero(loss[1:] >= wanted)).size:
-                pair = slice(beyond[0], beyond[0] + 2)
-                found[side, at] = np.interp(wanted, np.minimum(loss[pair], 1e6), held[pair])
-    return found
+    wanted, (errors, ordinary) = fit.critical_value(level), _errors(fit)
+    signs = np.array([-1, 1])[:, None]
+    # With no ordinary error, the crossing may lie at any distance.
+    far = np.concatenate([_PROFILE_STEPS, _PROFILE_STEPS[-1] * 4.0 ** np.arange(1, 41)])
+    steps = np.where(ordinary[:, None], np.minimum(far, _PROFILE_STEPS[-1]), far)
+    distances = (errors[:, None] * np.pad(steps, ((0, 0), (1, 0))))[:, None] * signs
+    for round_ in range(_REFINEMENTS):
+        lost = _held_at(fit, distances.reshape(len(errors), -1))[1]
+        beyond = lost.reshape(distances.shape)[..., 1:] >= wanted
+        if not round_:
+            crossed = beyond.any(axis=-1)
+        beyond[..., -1] = True
+        pair = beyond.argmax(axis=-1)[..., None] + np.arange(2)
+        inner, outer = np.take_along_axis(distances, pair, -1).T
+        distances = np.linspace(inner.T, outer.T, _FINER, axis=-1)
+    ends = fit.estimates.values + (inner + outer) / 2
+    return np.where(crossed.T, np.clip(ends, *fit.setting.limits), fit.setting.limits)

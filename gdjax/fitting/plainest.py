@@ -17,10 +17,12 @@ def _rewritings(explorer: Explorer, x: np.ndarray) -> Iterator[np.ndarray]:
     free = [int(at) for at in explorer.searched[:_MOST_REWRITTEN]]
     phases = [at for at in free if prior.leaf[at] in roles.phases]
 
+    turn = np.array([roles.phases[prior.leaf[at]] for at in phases])
+
     def changed(places: list[int], values: np.ndarray) -> np.ndarray:
         other = x.copy()
         other[:, places] = values.reshape(len(x), -1)
-        other[:, phases] = (other[:, phases] + np.pi) % (2 * np.pi) - np.pi
+        other[:, phases] = (other[:, phases] + turn / 2) % turn - turn / 2
         return other
 
     yield x
@@ -30,17 +32,22 @@ def _rewritings(explorer: Explorer, x: np.ndarray) -> Iterator[np.ndarray]:
         for places in map(list, itertools.combinations(free, count)):
             if count == 1 or set(places) & set(negative):
                 yield changed(places, -x[:, places])
-    for at in phases:
-        yield changed([at], x[:, at] + np.pi)
-    for at in free:
-        if prior.leaf[at] in roles.frequencies:
-            one_turn, power = roles.frequencies[prior.leaf[at]]
-            values = prior.variables[0]
-            sampling = np.ptp(values) / np.median(np.diff(values))  # in turns over the data
-            turns = np.abs(
-                (np.abs(x[:, at] / one_turn) ** power + sampling / 2) % sampling - sampling / 2
-            )
-            yield changed([at], one_turn * turns ** (1 / power))
+    for at, whole in zip(phases, turn, strict=True):
+        yield changed([at], x[:, at] + whole / 2)
+    for at in (at for at in free if prior.leaf[at] in roles.frequencies):
+        one_turn, power = roles.frequencies[prior.leaf[at]]
+        turns, sampling = prior.turns(at, x[:, at]), prior.sampling
+        alias = one_turn * np.abs((turns + sampling / 2) % sampling - sampling / 2) ** (1 / power)
+        yield changed([at], alias)
+        for phase, whole in zip(phases, turn, strict=True):
+            for part in np.arange(1, 8) / 8:
+                yield changed([at, phase], np.column_stack([alias, x[:, phase] + part * whole]))
+        for origin in (origin for origin in free if prior.leaf[origin] in roles.positions):
+            values = roles.positions[prior.leaf[origin]]
+            period = np.ptp(values) / turns
+            for part in 0, 0.5:
+                offset = (x[:, origin] + part * period - values.min()) % period
+                yield changed([origin], values.min() + offset)
     for length in 1, 2, 3:
         for i, j in itertools.combinations(range(len(free) - length + 1), 2):
             if j - i >= length and (j - i) % length == 0:
@@ -55,6 +62,12 @@ def _ornateness(explorer: Explorer, points: np.ndarray, cells: np.ndarray) -> np
     position = np.isin(prior.leaf, list(prior.roles.positions))
     drawn = np.isin(np.arange(len(phase)), explorer.searched)
     size = np.log1p(np.abs(points) / prior.typical)
+    for at, leaf in enumerate(prior.leaf):
+        if leaf in prior.roles.frequencies:  # the lowest alias of a period is the largest
+            size[..., at] = np.log1p(prior.turns(at, points[..., at]))
+        elif (values := prior.roles.positions.get(leaf)) is not None:
+            outside = points[..., at] - np.clip(points[..., at], values.min(), values.max())
+            size[..., at] = np.log1p(np.abs(outside) / np.ptp(values))
     score = np.where(phase, 0.1 * size, size + (points < 0) * np.where(drawn, 1.0, 0.7))
     score = np.where(
         np.isnan(guess),

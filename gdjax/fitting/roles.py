@@ -56,7 +56,7 @@ class Roles:
 
     typical: np.ndarray
     positions: dict[int, np.ndarray] = field(default_factory=dict)  # the values it is set against
-    phases: set[int] = field(default_factory=set)
+    phases: dict[int, float] = field(default_factory=dict)  # the value of one turn
     # The value at which the data spans one turn, and the power of the parameter in the angle.
     frequencies: dict[int, tuple[float, float]] = field(default_factory=dict)
 
@@ -107,7 +107,8 @@ class _Reader:
             if (leaf := term.lone) is None:
                 continue
             if np.size(term.data) == 1 or not np.ptp(np.abs(term.data)):
-                self.roles.phases |= {leaf} if angle.terms and term.powers[leaf] == 1 else set()
+                if angle.terms and term.powers[leaf] == 1:
+                    self.roles.phases[leaf] = 2 * np.pi / np.max(np.abs(term.data))
             else:
                 power = term.powers[leaf]
                 self.roles.frequencies[leaf] = (

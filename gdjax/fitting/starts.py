@@ -125,7 +125,15 @@ def candidates(search: Explorer, regression: Regression, setup: Setup) -> np.nda
 
 def _median_misfit(objective: Residuals, x: Array, setup: Setup) -> Array:
     rows = Rows(*setup.data)
-    typical = jnp.median(jnp.abs(objective.predict(x, setup) - rows.y))
+    misfit = jnp.abs(objective.predict(x, setup) - rows.y)
+    order = jnp.argsort(misfit)
+    typical = (misfit[order[(len(order) - 1) // 2]] + misfit[order[len(order) // 2]]) / 2
+    # An exact baseline says nothing of the noise: then ask the rows that set the parameters.
+    squares = jnp.nan_to_num(jnp.asarray(objective.columns(x, setup))) ** 2
+    shares = jnp.nan_to_num(squares / jnp.sum(squares, axis=1, keepdims=True))
+    leverage = jnp.cumsum(jnp.sum(shares, axis=0)[order])
+    telling = misfit[order[jnp.argmax(leverage >= leverage[-1] / 2)]]
+    typical = jnp.where(typical < telling / 10, telling, typical)
     return jnp.maximum(
         typical, default_tol(x.dtype) * jnp.mean(jnp.abs(rows.y - jnp.median(rows.y)))
     )

@@ -16,6 +16,7 @@ from gdjax.problem.objective import Setup
 from gdjax.search.terrain import Terrain
 
 LARGEST_COVARIANCE = 10 * LARGEST_DENSE
+_CERTAIN = 1e9  # the weight of a predicted count or chance that is all but zero
 DOUBTFUL = 1e-6  # a smaller pivot leaves the normal equations with too few digits
 
 
@@ -57,7 +58,11 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
     free = ~_at_bound(x, setup)
     if objective.size <= LARGEST_COVARIANCE:
         weight = _information_weight(objective, fitted, rows)
-        matrix, _, totals = gram(objective.columns(x, setup), weight, misfit, terms)
+        columns = objective.columns(x, setup)
+        matrix, _, totals = gram(columns, weight, misfit, terms)
+        if loss.likelihood:  # a prediction of zero is a bound that the loss itself sets
+            at_zero = jnp.asarray(columns) ** 2 @ jnp.where(weight > _CERTAIN, weight, 0)
+            free &= ~(at_zero > diagonal(matrix) / 2)
         matrix = restrict(matrix, free)
         inverted, pivots = inverse(matrix)
         pivot = jnp.min(jnp.where(pivots > 0, pivots / diagonal(matrix), 0))
