@@ -160,3 +160,23 @@ def test_rescaling_and_shifting_change_only_the_units_of_the_answer(
         assert x == approx(same.x, abs=1e-7)
         assert minimum.cost / factor - offset == approx(same.cost, abs=1e-8)
         assert minimum.share == approx(same.share, abs=0.01)
+
+
+def test_a_slanted_edge_of_the_domain_gives_no_false_minimum_but_a_corner_is_one():
+    slanted = gdjax.minimize("(x-1)**2 + (y-1)**2 + sqrt(1-x-y)", bounds=(0, 1), starts=100)
+    assert not slanted.minima and slanted.status == "stalled"
+    assert slanted.x == approx({"x": 0.5, "y": 0.5}, abs=0.02)
+    corner = gdjax.minimize("x**1.5 + y**1.5 + x + y", {"x": 0, "y": 0})
+    assert corner.success and corner.x == approx({"x": 0, "y": 0}, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cost", "bounds", "minima"),
+    [
+        ("(x**2 - 1)**2", (-1e9, 1e9), [-1, 1]),
+        ("((x - 1000)**2 - 1e-6)**2", (0, 2000), [999.999, 1000.001]),
+    ],
+)
+def test_minima_close_together_in_a_wide_box_stay_apart(cost, bounds, minima):
+    result = gdjax.minimize(cost, bounds=bounds, starts=64)
+    assert sorted(minimum.x["x"] for minimum in result.minima) == approx(minima, abs=1e-6)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from pytest import approx
@@ -249,3 +250,25 @@ def test_a_registered_cost_brings_its_box():
         assert gdjax.minimize("tilted", starts=4).x == 2
     finally:
         del COSTS["tilted"]
+
+
+def test_pandas_labels_go_by_name():
+    cost, wanted = "(a**2 - 1)**2 + (b**2 - 1)**2", approx({"a": -1, "b": 1})
+    assert gdjax.minimize(cost, pd.Series({"b": 2.0, "a": -2.0})).x == wanted
+    assert gdjax.minimize(cost, starts=pd.DataFrame({"b": [2.0], "a": [-2.0]})).x == wanted
+
+
+@pytest.mark.parametrize("bounds", [(-5, 5), [(-5, 5)] * 2, {"x": (-5, 5)}])
+def test_an_indexed_name_is_an_array(bounds):
+    result = gdjax.minimize("(x[0] - 1)**2 + (x[1] - 2)**2", bounds=bounds, starts=4)
+    assert result.x["x"] == approx([1, 2])
+
+
+def test_the_note_on_a_guessed_region_names_an_open_parameter():
+    result = gdjax.minimize("(x - 1)**2 + (y - 2)**2", bounds={"x": (-5, 5)}, starts=4)
+    assert any("guessed region (y from" in note for note in result.notes)
+
+
+def test_names_in_the_bounds_of_a_built_in_array_cost_are_refused():
+    with pytest.raises(gdjax.Error, match="takes one array"):
+        gdjax.minimize("himmelblau", bounds={"x": (0, 5), "y": (0, 5)})

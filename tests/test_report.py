@@ -104,3 +104,8 @@ def test_the_page_works_offline_narrow_and_wide_and_text_stays_text(tmp_path):
             )
             assert "jax " in page.inner_text("footer")
         browser.close()
+
+
+def test_a_figure_of_another_kind_of_result_is_refused():
+    with pytest.raises(gdjax.Error, match="heat_map draws a Sweep, not a Result"):
+        gdjax.figures.heat_map(gdjax.minimize("x**2", 1))

@@ -22,7 +22,7 @@ RATES = {"learning_rate": np.geomspace(1e-3, 0.06, 12)}
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(sys.modules[gdjax.sweep.__module__], "_BLOCK_BYTES", 5000)
+    monkeypatch.setattr("gdjax.experiment.outline._BLOCK_BYTES", 5000)
 
 
 def test_each_cell_equals_the_matching_call(small_blocks):
@@ -98,6 +98,20 @@ def test_a_failed_cell_is_a_row_with_its_reason():
     assert table["status"].tolist() == ["converged", *["failed"] * 5, "converged"]
     assert "positive" in table["error"][1] and "takes no learning_rate" in table["error"][2]
     assert table["median_steps"][0] == table["median_steps"][6]
+
+
+@pytest.mark.parametrize(
+    ("target", "values"),
+    [
+        (lambda n: 10**n, [-2, -1, 1]),
+        (lambda n: n**3 / 1e21, [10**6, 10**7]),
+        (lambda n: jnp.array([4.0, 5.0, 6.0])[n], [0, 2]),
+        (lambda n: jnp.array([4.0, 5.0, 6.0])[n] * 10**-n, [0, 2]),
+    ],
+)
+def test_swept_whole_numbers_act_as_they_do_in_python(target, values):
+    table = gdjax.sweep(lambda x, n: (x - target(n)) ** 2, 0.0, over={"n": values}).table
+    assert table["x"].tolist() == approx([float(target(n)) for n in values])
 
 
 def test_an_exception_while_running_fails_only_its_own_cell():

@@ -17,6 +17,7 @@ from gdjax.fitting import solving
 from gdjax.fitting.fitting import Fitting
 from gdjax.methods.choice import METHODS, read_method
 from gdjax.problem.cells import PerCell
+from gdjax.problem.jaxprs import equations
 from gdjax.problem.mistakes import is_users_file
 from gdjax.problem.problem import build_problem
 from gdjax.search.options import OPTION_NAMES, Options
@@ -24,6 +25,8 @@ from gdjax.search.plan import Plan
 from gdjax.search.survey import Survey
 
 Piece = dict[str, np.ndarray]
+
+_WRAPPING, _WHOLE = ("mul", "integer_pow", "pow"), {np.dtype("int32"), np.dtype("int64")}
 
 
 @dataclass(frozen=True)
@@ -35,30 +38,36 @@ class Ready:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], group: Group) -> "Ready":
+        """Whole numbers travel as floats where they can: in JAX, 10**-2 and 10**21 wrap around."""
+        try:
+            return cls._of(arguments, group, whole=False)
+        except Error:
+            if group.size == 1:
+                raise
+        ready = cls._of(arguments, group, whole=True)
+        for equation in equations(ready.plan.problem.objective.program.jaxpr):
+            kinds = {getattr(atom.aval, "dtype", None) for atom in equation.invars[:1]}
+            if equation.primitive.name in _WRAPPING and kinds & _WHOLE:
+                raise Error("Arithmetic on a swept whole number may wrap around.")
+        return ready
+
+    @classmethod
+    def _of(cls, arguments: Mapping[str, Any], group: Group, whole: bool) -> "Ready":
         given = dict(arguments)
         lanes: dict[str, Any] = {}
-        order = sorted(
-            zip(group.axes, group.positions, group.coordinates(), strict=True),
-            key=lambda e: e[0].part is not None,
-        )
-        for axis, positions, coordinate in order:
+        axes = zip(group.axes, group.positions, group.coordinates(), strict=True)
+        for axis, positions, coordinate in sorted(axes, key=lambda e: e[0].part is not None):
             value = axis.values[positions[0]]
             if len(positions) > 1:
-                table = np.array([axis.values[at] for at in positions])
-                formula = axis.key == "args" and isinstance(given.get("cost"), str)
-                swept = PerCell(
-                    (table.astype(float) if formula else table)[
-                        np.searchsorted(positions, coordinate)
-                    ]
-                )
+                table = np.array([axis.values[at] for at in positions], None if whole else float)
+                swept = PerCell(table[np.searchsorted(positions, coordinate)])
                 if axis.part is None:
                     lanes[axis.key] = swept
                 else:
                     value = swept
             given = with_value(given, axis, value)
-        options = replace(
-            Options.checked(**{k: given.pop(k) for k in OPTION_NAMES if k in given}), **lanes
-        )
+        options = Options.checked(**{key: given.pop(key) for key in OPTION_NAMES if key in given})
+        options = replace(options, **lanes)
         _require_lanes_fit(options)
         if "model" in given:
             fitting = Fitting.of(options, **given)

@@ -16,6 +16,7 @@ from gdjax.fitting.observations import read_observations
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Batch, Rows
 from gdjax.methods.choice import LARGEST_DENSE, METHODS, read_method
+from gdjax.problem.layout import by_label
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import SINGLE
 from gdjax.problem.problem import Problem, check_inside, flatten_given, is_count
@@ -129,7 +130,7 @@ class Fitting:
         working, asked = self.working, self.options.starts
         limits, guess = working.parameters, working.parameters.guess
         if not is_count(asked):
-            points = flatten_given(limits.layout, asked, "starts", 1)
+            points = flatten_given(limits.layout, by_label(asked), "starts", 1)
             user = self.user.parameters
             check_inside(points, (user.low, user.high), user.layout, "starts")
             return points if self.basis is None else self.basis.from_user(points)
@@ -140,7 +141,7 @@ class Fitting:
         region = read_region(
             self.region, self.scale, limits.layout, (limits.low, limits.high), spread, True
         )
-        if not region.guessed or is_linear(working):
+        if not region.guessed.any() or is_linear(working):
             points = region.draw(self.options.seed, 0, asked)
         else:
             search = starts.explorer(
@@ -170,7 +171,9 @@ class Fitting:
     ) -> Plan:
         first = points[0]
         unit = starts.units(regression, first[None])[0]
-        region = Region(first - unit, first + unit, np.zeros(len(unit), bool), unit, True)
+        region = Region(
+            first - unit, first + unit, np.zeros(len(unit), bool), unit, np.ones(len(unit), bool)
+        )
         notes: tuple[str, ...] = ()
         if objective.dtype == SINGLE and self.options.dtype is None:
             notes = ("The model works only in float32, so the fit ran in float32.",)

@@ -17,6 +17,7 @@ from gdjax.fitting.regression import Regression, flat_real
 from gdjax.fitting.residuals import Rows
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.cells import PerCell
+from gdjax.problem.layout import by_label
 from gdjax.problem.objective import Setup
 from gdjax.problem.problem import check_inside
 from gdjax.report.progress import Progress
@@ -192,7 +193,7 @@ def fit_many(
         None,
         formula_names(known[0]),
     )
-    guess, own_guess = _split_by_row(guess, count)
+    guess, own_guess = _split_by_row(by_label(guess), count)
     if isinstance(guess, Mapping):  # a row's own guess is checked with the others
         guess = {**guess, **{name: np.nan_to_num(guess[name]) for name in own_guess}}
     user = Regression.of(known, seen, guess, bounds, fixed, loss, checked.dtype)

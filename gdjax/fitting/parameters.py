@@ -9,7 +9,7 @@ import numpy as np
 from gdjax.errors import Error, suggest
 from gdjax.fitting.curve import Curve
 from gdjax.problem.bounds import read_limits
-from gdjax.problem.layout import Layout, real_array
+from gdjax.problem.layout import Layout, by_label, real_array
 from gdjax.problem.problem import check_inside
 
 
@@ -17,7 +17,7 @@ def _by_name(given: Any, curve: Curve, key: str) -> dict[str, np.ndarray]:
     """`guess` or `fixed` as arrays by name. A list goes by the order of a function's signature."""
     if given is None:
         return {}
-    if not isinstance(given, Mapping):
+    if not isinstance(given := by_label(given), Mapping):
         values = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
         if len(values) != len(curve.parameters) or key != "guess":
             example = ", ".join(f"'{name}': ..." for name in curve.parameters[:4])

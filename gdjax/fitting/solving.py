@@ -29,7 +29,9 @@ def _result(plan: Plan, survey: Survey, values: np.ndarray, covariance: np.ndarr
     region = plan.problem.region
     errors = np.sqrt(np.abs(np.diagonal(covariance)))
     half = np.where((errors > 1e-9 * region.unit) & (errors < np.inf), 5 * errors, region.unit / 2)
-    region = replace(region, low=values - half, high=values + half, guessed=False)
+    region = replace(
+        region, low=values - half, high=values + half, guessed=np.zeros(len(half), bool)
+    )
     return Result.of(replace(plan, problem=replace(plan.problem, region=region)), survey)
 
 

@@ -64,6 +64,7 @@ _OPERATORS: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
     "**": (5, _power),
     "^": (5, _power),
 }
+MAX_INDEX = 1_000_000
 _SIGN_BINDING = 4  # -x**2 is -(x**2)
 _TYPOGRAPHY = str.maketrans({"−": "-", "×": "*", "·": "*", "²": "^2 ", "³": "^3 ", "π": "pi"})
 _TOKEN = re.compile(
@@ -81,6 +82,7 @@ class Formula:
     text: str
     names: tuple[str, ...]
     postfix: tuple[Instruction, ...]
+    lengths: Mapping[str, int]  # the least that the indexed names can have
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         stack: list[Any] = []
@@ -102,6 +104,7 @@ class _Parser:
         self.tokens = list(_TOKEN.finditer(self.text))
         self.at = 0
         self.postfix: list[Instruction] = []
+        self.lengths: dict[str, int] = {}
 
     def fail(self, problem: str) -> NoReturn:
         column = self.tokens[self.at].start() if self.at < len(self.tokens) else len(self.text)
@@ -162,7 +165,11 @@ class _Parser:
             self.postfix.append(math.pi if token == "pi" else token)
             self.at += 1
             while self.peek() == "[" and self.peek(1).isdecimal() and self.peek(2) == "]":
-                self.postfix.append((1, operator.itemgetter(int(self.peek(1)[:18]))))
+                index = int(self.peek(1)[:18])
+                if index >= MAX_INDEX:
+                    self.fail(f"an index is past the limit of {MAX_INDEX:,}.")
+                self.lengths[token] = max(self.lengths.get(token, 0), index + 1)
+                self.postfix.append((1, operator.itemgetter(index)))
                 self.at += 3
         else:
             self.fail(f"a number or a name is missing{f' before {token!r}' if token else ''}.")
@@ -194,4 +201,4 @@ def parse(text: str, key: str) -> Formula:
     parser.expression(0, 0)
     parser.expect("")
     names = dict.fromkeys(item for item in parser.postfix if isinstance(item, str))
-    return Formula(text, tuple(names), tuple(parser.postfix))
+    return Formula(text, tuple(names), tuple(parser.postfix), parser.lengths)

@@ -30,6 +30,12 @@ def is_number_list(value: Any) -> bool:
     )
 
 
+def by_label(values: Any) -> Any:
+    """A pandas Series or DataFrame with names as a dict, so that its order does not matter."""
+    labelled = hasattr(values, "to_dict") and all(isinstance(key, str) for key in dict(values))
+    return {key: np.asarray(value) for key, value in values.items()} if labelled else values
+
+
 def real_array(value: Any, key: str, dtype: Any = np.float64) -> np.ndarray:
     """`value` as real numbers, or an error that names the argument `key`."""
     try:

@@ -63,6 +63,8 @@ def explain(failure: Exception, what: str) -> Error:
     if "_EquinoxRuntimeError" in text:
         cause = text.split("_EquinoxRuntimeError:")[-1].strip().splitlines()[0]
         text = f"{cause} Pass throw=False to the solver, so that only that run fails."
+    elif "array is 0-dimensional" in text:
+        text += " One pair of bounds alone means a scalar x: give x0, or a pair a parameter."
     elif "Traceback (most recent call last)" in text:  # from a callback, with all its frames
         text = text.splitlines()[-1]
     return Error(f"The {what} raised {type(failure).__name__}: {text[:600]}{line}", what)

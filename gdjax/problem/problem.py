@@ -15,7 +15,7 @@ from gdjax.problem.bounds import example_from, read_limits
 from gdjax.problem.cells import PerCell
 from gdjax.problem.costs import COSTS, find_cost
 from gdjax.problem.formula import Formula, parse
-from gdjax.problem.layout import Layout, is_number, is_number_list, real_array
+from gdjax.problem.layout import Layout, by_label, is_number, is_number_list, real_array
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
 from gdjax.problem.precision import DOUBLE, SINGLE, precision
@@ -60,7 +60,8 @@ def _formula_layout(
     if len(names) == 1 and not values and given is not None:
         values = {names[0]: given}
     shapes = {name: real_array(values.get(name, 0), "x0").shape[lead:] for name in names}
-    return Layout.by_name(shapes)
+    indexed = {name: (length,) for name, length in formula.lengths.items()}
+    return Layout.by_name({name: shapes[name] or indexed.get(name, ()) for name in names})
 
 
 def flatten_given(layout: Layout, value: Any, key: str, lead: int) -> np.ndarray:
@@ -181,7 +182,11 @@ def build_problem(
     args = _read_args(args, isinstance(cost, Formula))
 
     if isinstance(cost, Formula):
-        layout = _formula_layout(cost, args, given if x0 is None else x0, x0 is None)
+        x0, given = by_label(x0), by_label(given)
+        example = x0 if x0 is not None else given
+        if example is None and bounds is not None:
+            example = example_from(bounds, "bounds")
+        layout = _formula_layout(cost, args, example, x0 is None and given is not None)
     elif x0 is not None:
         layout = Layout.of(x0, "x0")
     elif given is not None:
@@ -193,6 +198,9 @@ def build_problem(
         if not layouts:
             raise Error("Give x0, bounds, region or starts, to show what x looks like.", "bounds")
         layout = next((found for found in layouts if found.shapes != ((),)), layouts[0])
+    if known and isinstance(bounds, Mapping) and isinstance(known.bounds or known.region, list):
+        message = f"{title} takes one array, so its bounds have no names. Give a pair a parameter"
+        raise Error(f"{message}: [(0, 5), (0, 5)], or --bounds 0:5,0:5.", "bounds")
     if known and bounds is None and region is None:
         bounds, region = (_resized(box, layout) for box in (known.bounds, known.region))
 

@@ -35,7 +35,7 @@ class Region:
     high: np.ndarray
     log: np.ndarray
     unit: np.ndarray
-    guessed: bool  # no bound or region gave some side
+    guessed: np.ndarray  # where no bound or region gave some side
     widest: np.ndarray | None = None  # for given starts: the box's width, infinite where open
 
     def unit_at(self, points: np.ndarray) -> np.ndarray:
@@ -165,4 +165,4 @@ def read_region(
         unit = np.where(lone, np.minimum(unit, size), unit)
     # A guessed side can fall just above zero by chance.
     log = _read_scale(scale, closed_low & (low > 0) & (high >= _LOG_RATIO * low), low, layout)
-    return Region(low, high, log, np.where(unit > 0, unit, size), not closed.all(), widest)
+    return Region(low, high, log, np.where(unit > 0, unit, size), ~closed, widest)

@@ -50,6 +50,7 @@ def _backdrop(ax: Any, search: Any) -> list[int]:
     return [0, -1]
 
 
+@canvas.figure_of("Result", "Fit")
 def animate(result: Any) -> Animation:
     """Some runs moving over the cost. For a fit of one variable, its curve moves beside them."""
     search = run_figures.search_of(result)

@@ -1,10 +1,16 @@
 """What all figures share: axes, colours that survive colour blindness, labels that stay text."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from matplotlib.gridspec import GridSpec
+
+from gdjax.errors import Error
+
+Drawing = Callable[..., Any]
 
 # Okabe and Ito's palette, with the best minimum's colour first.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442")
@@ -21,6 +27,22 @@ RING = {"marker": "o", "ls": "", "mfc": "white", "mec": INK, "zorder": 4}
 BESIDE = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}  # for a legend
 SIZE = (7.0, 4.6)
 MOST_POINTS = 20_000
+
+
+def figure_of(*kinds: str) -> Callable[[Drawing], Drawing]:
+    """Have a figure refuse results of other kinds."""
+
+    def guarded(drawing: Drawing) -> Drawing:
+        @functools.wraps(drawing)
+        def checked(result: Any, *others: Any, **settings: Any) -> Any:
+            if (kind := type(result).__name__) not in kinds:
+                wanted = f"{drawing.__name__} draws a {' or a '.join(kinds)}, not a {kind}."
+                raise Error(f"{wanted} plot() chooses a figure that suits it.")
+            return drawing(result, *others, **settings)
+
+        return checked
+
+    return guarded
 
 
 def text(label: Any) -> str:

@@ -10,6 +10,7 @@ from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
 from gdjax.report.fit_figures import draw_points, hold_view, require_curve, series, variables
 
 
+@canvas.figure_of("Comparison")
 def errors_by_model(comparison: Any, ax: Any = None) -> Any:
     """The training and the cross-validated error, by degree or by model."""
     ax = canvas.axes(ax)
@@ -46,6 +47,7 @@ def _draw_model(ax: Any, fit: Any, name: str, **style: Any) -> None:
     ax.plot(fit.samples["x"], canvas.finite(series(fit.samples["y"])[0]), label=label, **style)
 
 
+@canvas.figure_of("Comparison")
 def fits_together(comparison: Any, ax: Any = None) -> Any:
     """The chosen model and its simpler rival, or a few named models, over the points."""
     ax, best = canvas.axes(ax), comparison.fits[comparison.best]
@@ -61,6 +63,7 @@ def fits_together(comparison: Any, ax: Any = None) -> Any:
     )
 
 
+@canvas.figure_of("Comparison")
 def fits_side_by_side(comparison: Any, ax: Any = None) -> Any:
     """The simplest model, the chosen one and the most complex: underfit, right and overfit."""
     names = _three(comparison)

@@ -32,6 +32,7 @@ def draw_curve(ax: Any, result: Any) -> None:
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
 
 
+@canvas.figure_of("Result", "Fit")
 def curve(result: Any, ax: Any = None) -> Any:
     """A cost of one parameter, with some runs' steps and the minima marked."""
     result, ax = search_of(result), canvas.axes(ax)
@@ -80,6 +81,7 @@ def _draw_arrows(ax: Any, trail: Trail, every: int | None) -> None:
         ax.annotate("", points[mark], points[mark - 1], arrowprops=style)
 
 
+@canvas.figure_of("Result", "Fit")
 def contours(result: Any, ax: Any = None, every: int | None = None) -> Any:
     """The cost over the first two parameters, with arrows along some runs.
 
@@ -97,6 +99,7 @@ def contours(result: Any, ax: Any = None, every: int | None = None) -> Any:
     return canvas.finished(ax, name(0), name(1), _plane_title(result), legend=True)
 
 
+@canvas.figure_of("Result", "Fit")
 def surface(result: Any, ax: Any = None) -> Any:
     """The cost over the first two parameters, in three dimensions."""
     result, ax = search_of(result), canvas.solid(ax)
@@ -124,6 +127,7 @@ def surface(result: Any, ax: Any = None) -> Any:
     return canvas.finished(ax, first, second, _plane_title(result), legend=True)
 
 
+@canvas.figure_of("Result", "Fit")
 def slices(result: Any, ax: Any = None) -> Any:
     """The cost along each parameter, through the best point."""
     result = search_of(result)

@@ -3,17 +3,15 @@
 Each returns the matplotlib figure. This module is `gdjax.figures`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from gdjax.report.animation import animate
+from gdjax.report.canvas import Drawing
 from gdjax.report.comparison_figures import errors_by_model, fits_side_by_side, fits_together
 from gdjax.report.cost_figures import contours, curve, slices, surface
 from gdjax.report.fit_figures import fit_curve, histograms, plane, predicted, profiles, stages
 from gdjax.report.run_figures import basins, cost_by_step, final_costs
 from gdjax.report.sweep_figures import heat_map, minima_along, outcomes, side_by_side, swept_axes
-
-Drawing = Callable[..., Any]
 
 __all__ = [
     "animate", "basins", "contours", "cost_by_step", "curve", "errors_by_model", "final_costs",

@@ -71,6 +71,7 @@ def hold_view(ax: Any) -> None:
     ax.set_ylim(low - (high - low) / 12, high + (high - low) / 12)
 
 
+@canvas.figure_of("Fit")
 def fit_curve(fit: Any, ax: Any = None) -> Any:
     """The data, the fitted curve with its 95% confidence band, and the residuals."""
     require_curve(fit)
@@ -93,6 +94,7 @@ def fit_curve(fit: Any, ax: Any = None) -> Any:
     return canvas.finished(main, None, fit.setting.seen.y_name, fit.setting.title, legend=True)
 
 
+@canvas.figure_of("Fit")
 def plane(fit: Any, ax: Any = None) -> Any:
     """The data over two variables, with the fitted surface."""
     if "plane" not in fit.samples:
@@ -111,6 +113,7 @@ def plane(fit: Any, ax: Any = None) -> Any:
     return canvas.finished(ax, first, second, fit.setting.title, legend=True)
 
 
+@canvas.figure_of("Fit")
 def predicted(fit: Any, ax: Any = None) -> Any:
     """The data against the fit's predictions, for any number of variables."""
     ax, name = canvas.axes(ax), fit.setting.seen.y_name
@@ -124,6 +127,7 @@ def predicted(fit: Any, ax: Any = None) -> Any:
     return canvas.finished(ax, f"fitted {name}", name, fit.setting.title, legend=True)
 
 
+@canvas.figure_of("Fit")
 def stages(fit: Any, ax: Any = None) -> Any:
     """The curve at the start, after the first step kept, and at the end."""
     if "frames" not in fit.samples:
@@ -144,6 +148,7 @@ def stages(fit: Any, ax: Any = None) -> Any:
     )
 
 
+@canvas.figure_of("Fit")
 def profiles(fit: Any, ax: Any = None) -> Any:
     """How much worse the fit gets when one parameter is held away from its best value."""
     if "profile" not in fit.samples:
@@ -169,6 +174,7 @@ def profiles(fit: Any, ax: Any = None) -> Any:
     return figure
 
 
+@canvas.figure_of("Fits")
 def histograms(fits: Any, ax: Any = None) -> Any:
     """How each parameter varies over the data sets whose fits succeeded."""
     views = canvas.panels(ax, min(len(fits.names), 12))

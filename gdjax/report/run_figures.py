@@ -77,6 +77,7 @@ def _scatter_by_outcome(ax: Any, result: Any, shown: np.ndarray, points: np.ndar
         ax.legend(fontsize="small", markerscale=(30 / size) ** 0.5, **canvas.BESIDE)
 
 
+@canvas.figure_of("Result", "Fit")
 def basins(result: Any, ax: Any = None) -> Any:
     """Which start ends where."""
     result, ax = search_of(result), canvas.axes(ax)
@@ -101,6 +102,7 @@ def basins(result: Any, ax: Any = None) -> Any:
     return canvas.finished(ax, f"{name(0)} at the start", y_name, "Which start ends where")
 
 
+@canvas.figure_of("Result", "Fit")
 def cost_by_step(result: Any, ax: Any = None) -> Any:
     """How the cost falls along some runs."""
     result, ax = search_of(result), canvas.axes(ax)
@@ -121,6 +123,7 @@ def cost_by_step(result: Any, ax: Any = None) -> Any:
     return canvas.finished(ax, "step", label, "Cost by step", legend=True)
 
 
+@canvas.figure_of("Result", "Fit")
 def final_costs(result: Any, ax: Any = None) -> Any:
     """Every run's last cost, sorted. A long level stretch is a large basin."""
     result, ax = search_of(result), canvas.axes(ax)

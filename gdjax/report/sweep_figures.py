@@ -95,6 +95,7 @@ def _outcome_codes(sweep: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str |
     return np.array([picture[row] for row in rows.index]).T, starts, name
 
 
+@canvas.figure_of("Sweep")
 def outcomes(sweep: Any, ax: Any = None, axis: str | None = None) -> Any:
     """How each start ends along one axis, such as the learning rate.
 
@@ -122,6 +123,7 @@ def telling_column(sweep: Any) -> str:
     return "cost"
 
 
+@canvas.figure_of("Sweep")
 def heat_map(sweep: Any, ax: Any = None, value: str | None = None) -> Any:
     """One column of the table over two axes; its median over any others."""
     names = [name for part in swept_axes(sweep) for name in part][:2]
@@ -170,6 +172,7 @@ def _draw_in_rows(view: Any, groups: list[tuple[Any, Any]], value: str, named: b
     view.grid(axis="y", lw=0.4)
 
 
+@canvas.figure_of("Sweep")
 def side_by_side(sweep: Any, ax: Any = None) -> Any:
     """Methods, or any other named choices, compared: along a numeric axis if there is one."""
     numeric, others = swept_axes(sweep)
@@ -193,6 +196,7 @@ def side_by_side(sweep: Any, ax: Any = None) -> Any:
     return figure
 
 
+@canvas.figure_of("Sweep")
 def minima_along(sweep: Any, ax: Any = None, axis: str | None = None, parameter: int = 0) -> Any:
     """Where the minima lie as an argument of the cost changes."""
     ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)

@@ -45,7 +45,7 @@ class Census:
         stopped = ends.status <= Stop.STALLED
         rows: slice | np.ndarray = slice(None) if stopped.all() else np.flatnonzero(stopped)
         x = ends.x[rows]
-        sites, site = self._sites(x, cell[rows], ends.status[rows])
+        sites, site = self._sites(x, cell[rows], ends.cost[rows])
         runs = sites if isinstance(rows, slice) else rows[sites]
         unit = self.region.unit_at(x[sites])
         verdicts = judge(self.terrain, x[sites], starts[runs], unit, cell[runs], self.escape)
@@ -67,13 +67,14 @@ class Census:
         self.batches.append(Batch(starts, cell, ends, minimum, counted))
 
     def _sites(
-        self, x: np.ndarray, cell: np.ndarray, status: np.ndarray
+        self, x: np.ndarray, cell: np.ndarray, cost: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         if len(x) < 2 or not self.terrain.objective.shares_sites:
             return np.arange(len(x)), np.arange(len(x))
         region = self.region
         floor = np.where(region.log, region.low, self.terrain.method.floor * region.unit)
-        return grouping.distinct(grouping.site_keys(x, cell, region.unit, floor))
+        sites, site = grouping.distinct(grouping.site_keys(x, cell, region.unit, floor))
+        return grouping.lowest_of_each(site, cost, sites), site
 
     def _apply(
         self,

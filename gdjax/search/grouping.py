@@ -27,7 +27,8 @@ def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarr
 
     Runs in one box are judged as one. A minimum on the edge between boxes is merely judged twice.
     """
-    fineness = 1e-5 if x.dtype == np.float64 else 10 * default_tol(x.dtype)
+    # With more parameters, more runs would fall across some edge.
+    fineness = default_tol(x.dtype) * (min(10 * x.shape[1], 1000) if x.dtype == np.float64 else 10)
     dropped = np.uint64(52 + np.log2(fineness))
     weights = (np.arange(1, x.shape[1] + 1, dtype=np.uint64) * _MIXER) ** 3 | 1
     keys = np.empty(len(x), np.uint64)
@@ -37,10 +38,11 @@ def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarr
         points = np.ascontiguousarray(x[rows].T, float)
         # The odd constants keep round numbers, where minima like to be, off the edges.
         absolute = np.rint(points * (1 / (fineness * unit))[:, None] + 0.1373).view(np.uint64)
-        sizes = np.abs(floor[:, None]) + np.abs(points) * 1.1373
+        points = points + floor[:, None] * 1.1373e-3
+        sizes = floor[:, None] + np.abs(points) * 1.1373
         relative = sizes.view(np.uint64) >> dropped
         mixed = (absolute ^ (absolute >> np.uint64(32))) * _MIXER + relative
-        mixed += np.signbit(points + floor[:, None] * 1.1373e-3)
+        mixed += np.signbit(points)
         mixed *= weights[:, None]
         keys[rows] = (mixed.sum(axis=0) * _MIXER + cell[rows].astype(np.uint64)) * _MIXER
     return keys
@@ -61,6 +63,16 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     firsts = np.flatnonzero(chosen == everyone)
     everyone[firsts] = np.arange(len(firsts))
     return firsts, everyone[chosen]
+
+
+def lowest_of_each(site: np.ndarray, cost: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """`chosen`, a position for each site, moved to where the site's cost is lowest."""
+    lower = np.flatnonzero(cost < cost[chosen][site])
+    lowest, chosen = cost[chosen], chosen.copy()
+    np.minimum.at(lowest, site[lower], cost[lower])
+    lower = lower[cost[lower] == lowest[site[lower]]]
+    chosen[site[lower]] = lower
+    return chosen
 
 
 def equal_cost_groups(cell: np.ndarray, cost: np.ndarray, margin: np.ndarray) -> np.ndarray:

@@ -123,7 +123,7 @@ class _Trial:
         clearly = reading.lower
         downhill = reading.downhill
         verdicts.status[rows[~lower & reading.unbounded]] = Stop.DIVERGED
-        verdicts.status[rows[~lower & reading.plateau]] = Stop.STALLED
+        verdicts.status[rows[~lower & reading.undecided]] = Stop.STALLED
         hollow = ~lower & (verdicts.status[rows] == Stop.RUNNING)
         ready = hollow & self.polished[rows]
         if ready.any():

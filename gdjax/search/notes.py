@@ -24,10 +24,11 @@ def about_problem(problem: Problem, settings: Mapping[str, Any]) -> list[str]:
         notes.append(
             f"Starts were drawn on a log scale for {names}; scale='linear' turns that off."
         )
-    if settings["drawn"] and region.guessed:
+    if settings["drawn"] and region.guessed.any():
+        at = int(region.guessed.argmax())
         notes.append(
-            f"With open bounds, starts were drawn in a guessed region ({problem.layout.name(0)}"
-            f" from {region.low[0]:.4g} to {region.high[0]:.4g}). Give region to look elsewhere."
+            f"With open bounds, starts were drawn in a guessed region ({problem.layout.name(at)}"
+            f" from {region.low[at]:.4g} to {region.high[at]:.4g}). Give region to look elsewhere."
         )
     takes_rate = settings["first_order"] and settings["method"] != "optax"
     if takes_rate and settings["learning_rate"] is None:
@@ -43,7 +44,10 @@ def _advice(status: str, survey: Survey, settings: Mapping[str, Any]) -> str:
         case "stalled" if first_order:
             return "stopped short of a minimum, with steps too small to move. Raise learning_rate."
         case "stalled":
-            return "stalled where the cost is level or too rough to descend. Try other starts."
+            return (
+                "stalled where the cost is level or too rough, or at the edge of its domain. Try"
+                " other starts, or keep off the edge with bounds."
+            )
         case "max_steps" if first_order:
             return (
                 f"used all {settings['max_steps']} steps. If the cost still falls, raise max_steps"
@@ -57,7 +61,7 @@ def _advice(status: str, survey: Survey, settings: Mapping[str, Any]) -> str:
         case "diverged" if first_order:
             return "diverged. Lower learning_rate, or add bounds if the cost falls for ever."
         case "diverged":
-            return "diverged: the cost falls or levels off with no minimum that way. Add bounds."
+            return "diverged: the cost falls or levels off for ever. Bound that side, or any pole."
     if not np.isfinite(survey.runs.cost[survey.runs.status == STATUSES.index(status)]).any():
         return (
             "failed: the cost is not finite at the start. Check the data for NaN, and the bounds."

@@ -30,7 +30,7 @@ class Reading:
     lower: np.ndarray  # the cost falls before it rises, on some ray
     downhill: np.ndarray  # a point where it has fallen
     unbounded: np.ndarray  # an asymptote or a pole
-    plateau: np.ndarray  # level on every ray
+    undecided: np.ndarray  # level on every ray, or against an edge that no ray follows
     margin: np.ndarray  # costs closer than this are equal
     least: np.ndarray  # a fall of less than this is not even worth following
     kicks: np.ndarray  # (point, kick, parameter): nearby points in the same basin
@@ -153,14 +153,22 @@ def read(
         hit = found < cost[rows] - slight[rows, 0, 0, 0]
         lower[rows[hit]], downhill[rows[hit]] = True, better[hit]
 
-    plateau = level.all(axis=(1, 2)) & (low < high).any(axis=1)
+    undecided = level.all(axis=(1, 2)) & (low < high).any(axis=1)
+    # On a slanted edge of the domain, a step out along one axis is undone by steps in along others.
+    axes = slice(rays.shape[2] - lines, None)
+    outward = np.isinf(rises[:, :, axes, 1, None]) * rays[:, :, axes]
+    edged = outward.any(axis=(1, 3)).sum(axis=1) > 1
+    if edged.any():
+        inward = outward - outward.sum(axis=(1, 2), keepdims=True)
+        inside = np.isfinite(rise(distances[1] * (outward + 1e3 * inward)))
+        undecided |= edged & (inside & outward.any(axis=-1)).any(axis=(1, 2))
     margin = noise + 1e-2 * finest
     # The rise at the distance that a polished run may still be off by, at each ray's own power.
     shrink = np.minimum(np.abs(rises[..., 0] / rises[..., 1]), 0.25) ** (np.log(1e5) / np.log(4))
     least = noise + largest(np.where(jumps, 0, rises[..., 0] * shrink))
     least = np.minimum(least, margin) if tol < 1e-6 else margin
     return Reading(
-        lower, np.clip(downhill, low, high), asymptote | pole, plateau, margin, least, kicks
+        lower, np.clip(downhill, low, high), asymptote | pole, undecided, margin, least, kicks
     )
 
 

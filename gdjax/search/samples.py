@@ -30,7 +30,7 @@ def _window(
     seen = np.concatenate(points)
     low, high = seen.min(axis=0), seen.max(axis=0)
     margin = np.where(high - low > 1e-6 * region.unit, (high - low) / 4, region.unit / 2)
-    wide = plan.settings()["drawn"] or not region.guessed
+    wide = plan.settings()["drawn"] or not region.guessed.any()
     if wide:
         low = np.where(low < region.low, low - margin / 2, region.low)
         high = np.where(high > region.high, high + margin / 2, region.high)

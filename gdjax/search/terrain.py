@@ -16,6 +16,7 @@ from gdjax.problem.objective import Objective, Setup
 from gdjax.report.progress import Progress
 
 _POLISH_STEPS = 2000
+_POOL_WORK = 3e5  # of one step of a pool, with its rejected trials
 _HOST_WORK = 300  # NumPy's share of evaluating one parameter of one point
 
 
@@ -71,6 +72,10 @@ class Terrain:
         fine = replace(self, setup=setup, method=method, hardware=quiet)
         ends = fine.descend(starts, unit, cell)
         self.objective = fine.objective
+        if self.spent is not None:  # polishes are few, so the whole pool waits for the longest
+            longest = np.zeros(len(self.spent))
+            np.maximum.at(longest, cell, ends.steps)
+            self.spent += longest * _POOL_WORK
         return ends
 
     def evaluate(
