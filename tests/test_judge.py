@@ -166,6 +166,9 @@ def test_a_slanted_edge_of_the_domain_gives_no_false_minimum_but_a_corner_is_one
     slanted = gdjax.minimize("(x-1)**2 + (y-1)**2 + sqrt(1-x-y)", bounds=(0, 1), starts=100)
     assert not slanted.minima and slanted.status == "stalled"
     assert slanted.x == approx({"x": 0.5, "y": 0.5}, abs=0.02)
+    assert not gdjax.minimize(
+        "(x-1)**2 + (y-1)**2 + (1-x-y)**1.5", bounds=(-1, 1), starts=100
+    ).minima
     corner = gdjax.minimize("x**1.5 + y**1.5 + x + y", {"x": 0, "y": 0})
     assert corner.success and corner.x == approx({"x": 0, "y": 0}, abs=1e-6)
 

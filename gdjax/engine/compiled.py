@@ -58,7 +58,7 @@ def compile_for(
 ) -> Callable[..., Any]:
     """With `donate`, the first argument's memory is reused for the result. A `slight` program
     does too little work to repay optimizing its machine code."""
-    place = jax.sharding.SingleDeviceSharding(device)
+    place = jax.device_put(False, device).sharding  # JAX's versions differ on how to name one
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), examples
     )

@@ -154,14 +154,12 @@ def read(
         lower[rows[hit]], downhill[rows[hit]] = True, better[hit]
 
     undecided = level.all(axis=(1, 2)) & (low < high).any(axis=1)
-    # On a slanted edge of the domain, a step out along one axis is undone by steps in along others.
+    # On a slanted edge of the domain, a step out along one axis is undone by one along another.
     axes = slice(rays.shape[2] - lines, None)
-    outward = np.isinf(rises[:, :, axes, 1, None]) * rays[:, :, axes]
-    edged = outward.any(axis=(1, 3)).sum(axis=1) > 1
-    if edged.any():
-        inward = outward - outward.sum(axis=(1, 2), keepdims=True)
-        inside = np.isfinite(rise(distances[1] * (outward + 1e3 * inward)))
-        undecided |= edged & (inside & outward.any(axis=-1)).any(axis=(1, 2))
+    outside, along = np.isinf(rises[:, :, axes, 1]), distances[1] * rays[:, :, axes]
+    for side, at in np.ndindex(2, lines * int(outside.any())):
+        inside = np.isfinite(rise(along + 1e3 * along[:, side, None, at, None]))
+        undecided |= np.delete(outside & inside, at, axis=2).any(axis=(1, 2))
     margin = noise + 1e-2 * finest
     # The rise at the distance that a polished run may still be off by, at each ray's own power.
     shrink = np.minimum(np.abs(rises[..., 0] / rises[..., 1]), 0.25) ** (np.log(1e5) / np.log(4))
