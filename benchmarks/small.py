@@ -13,6 +13,7 @@ import scipy.optimize
 import gdjax
 from benchmarks.problems import everyday as work
 from benchmarks.timing import duration, header, in_new_process, once, row, warm
+from gdjax.problem.costs import himmelblau
 
 
 def calls():
@@ -24,7 +25,13 @@ def calls():
     header("work", "gdjax", "SciPy", "times SciPy's", "target")
     for name, ours, theirs, target in (
         (
-            "`minimize`, 2-D, one start",
+            "`minimize`, Himmelblau, one start",
+            lambda: gdjax.minimize(himmelblau, start),
+            lambda: scipy.optimize.minimize(himmelblau, start),
+            2,
+        ),
+        (
+            "`minimize`, the three-hump camel, one start",
             lambda: gdjax.minimize(work.three_humps, start),
             lambda: scipy.optimize.minimize(work.three_humps, start),
             2,

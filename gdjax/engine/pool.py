@@ -17,7 +17,7 @@ from gdjax.methods.base import Method, Run, Stop
 from gdjax.problem.cells import Sharing
 
 _MOST_REJECTED = 400
-_SHORTEST_BURST, _LONGEST_BURST = 4, 64
+_LONGEST_BURST = 64
 
 
 class Lane(NamedTuple):
@@ -128,9 +128,10 @@ class Pool:
                     lambda state: running(state[0]) & (state[1] < fuel), step, (carry, used)
                 )
             else:
-                # A refill costs as much as several steps, so long runs are refilled less often.
+                # A refill costs as much as several cheap steps, so long runs get fewer.
                 length = jnp.sum(carry.lanes.run.steps // 4, dtype=jnp.int32) // self.lanes
-                until = jnp.minimum(used + jnp.clip(length, _SHORTEST_BURST, _LONGEST_BURST), fuel)
+                shortest = 4 if self.lanes > 64 else 2  # a narrow pool has costly steps
+                until = jnp.minimum(used + jnp.clip(length, shortest, _LONGEST_BURST), fuel)
                 carry, used = jax.lax.while_loop(lambda s: s[1] < until, step, (carry, used))
             run = carry.lanes.run
             rows = self._rows(carry.lanes, run.cost, run.steps, run.status)
