@@ -65,6 +65,9 @@ def descents(cost, size, runs, method="auto", rate=None):
     else:
         solver = (optimistix.BFGS if size <= 200 else optimistix.LBFGS)(rtol=1e-8, atol=1e-8)
         add("optimistix", peers.batched(peers.optimistix_run(cost, solver)), 1 << 16)
+        if size <= 10 and runs > 1:  # without a cap, a few stragglers hold up the whole batch
+            capped = peers.optimistix_run(cost, solver, 30 + 10 * size)
+            add("optimistix, capped", peers.batched(capped), 1 << 16)
         if size > 2:
             lbfgs = jaxopt.LBFGS(cost, tol=GRADIENT * max(1, size**0.5 / 10), maxiter=2000)
             add("jaxopt", peers.batched(lambda start: lbfgs.run(start).params), 1024)
@@ -153,7 +156,7 @@ def swept(cells, runs):
     @jax.vmap
     def best_of_cell(tilt):
         tilted = functools.partial(cost, tilt=tilt)
-        ends = jax.vmap(peers.optimistix_run(tilted, solver))(starts)
+        ends = jax.vmap(peers.optimistix_run(tilted, solver, max_steps=50))(starts)
         return ends[jnp.argmin(jax.vmap(tilted)(ends))]
 
     def ours():
