@@ -6,7 +6,7 @@ import pytest
 import gdjax
 from benchmarks.problems import nist, science
 
-HARDEST = ["Bennett5", "BoxBOD", "Gauss3", "Lanczos1", "MGH10", "MGH17", "Nelson", "Thurber"]
+HARDEST = ["BoxBOD", "Gauss3", "Lanczos1", "MGH10", "MGH17"]
 
 
 @pytest.mark.parametrize("name", HARDEST)

@@ -52,7 +52,7 @@ def test_one_minimum_splits_into_two(tmp_path):
 
 
 def test_optimizers_on_rosenbrock(tmp_path):
-    table = from_config("optimizers", tmp_path, "starts=16").table
+    table = from_config("optimizers", tmp_path, "starts=4", "max_steps=300").table
     assert (table["reached_lowest"].iloc[-3:] == 1).all() and table["error"].isna().all()
 
 

@@ -156,7 +156,8 @@ def _draw_along(view: Any, groups: list[tuple[Any, Any]], value: str, axis: str)
     for at, (name, rows) in enumerate(groups):
         style = {"color": COLOURS[at % 6], "label": canvas.text(name)}
         if rows[axis].isna().all():  # this choice has no such setting
-            view.axhline(np.nan_to_num(canvas.finite(rows[value].median())), ls="--", **style)
+            if np.isfinite(level := canvas.finite(rows[value].median())):
+                view.axhline(level, ls="--", **style)
         else:
             line = rows.groupby(axis)[value].median()
             marker = "os^vDPX"[at % 7] if len(line) < 40 else ""
@@ -186,7 +187,11 @@ def side_by_side(sweep: Any, ax: Any = None) -> Any:
         left = value == first
         if numeric:
             _draw_along(view, groups, value, numeric[0])
-            view.set(xscale=canvas.scale(_is_log(table[numeric[0]].dropna())), yscale=scale)
+            along = np.unique(sweep.table[numeric[0]].dropna())
+            log = _is_log(along)
+            # A panel may hold only level lines, which set no limits.
+            view.set_xlim(*_edges(along, log)[[0, -1]])
+            view.set(xscale=canvas.scale(log), yscale=scale)
             legend = bool(others) and not left
             figure = canvas.finished(view, numeric[0], _LABELS[value], legend=legend)
         else:
