@@ -195,7 +195,7 @@ def read_config(path: Path, assignments: Sequence[str] = ()) -> Config:
     lines = tree.lc.data or {}  # type: ignore[attr-defined]
     for written, node in tree.items():
         key = _key_name(written)
-        repeated = _key_name(written) in config.values
+        repeated = key in config.values
         config.places[key] = (
             f"{path}, line {lines[written][0] + 1}" if written in lines else str(path)
         )

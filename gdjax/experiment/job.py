@@ -42,8 +42,9 @@ class Ready:
         try:
             return cls._of(arguments, group, whole=False)
         except Error:
-            if group.size == 1:
-                raise
+            axes = zip(group.axes, group.positions, strict=True)
+            if not any(type(axis.values[at[0]]) is int for axis, at in axes if len(at) > 1):
+                raise  # floats are all that it has, so a second trace would fail the same way
         ready = cls._of(arguments, group, whole=True)
         for equation in equations(ready.plan.problem.objective.program.jaxpr):
             kinds = {getattr(atom.aval, "dtype", None) for atom in equation.invars[:1]}

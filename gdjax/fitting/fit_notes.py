@@ -23,7 +23,7 @@ def rivals(fit: Any) -> np.ndarray:
 def _failure(fit: Any) -> list[str]:
     setting = fit.setting
     estimates = fit.estimates
-    status = fit.estimates.status[0]
+    status = estimates.status[0]
     if setting.loss == "binary_cross_entropy" and status in (Stop.DIVERGED, Stop.STALLED):
         return [
             "There is no finite best fit: the classes separate, so the coefficients grow for ever."

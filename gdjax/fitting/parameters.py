@@ -73,6 +73,3 @@ class Parameters:
     @property
     def bounded(self) -> bool:
         return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
-
-    def values(self, flat: Any) -> dict[str, Any]:
-        return {**self.layout.unflatten(flat), **self.fixed}
