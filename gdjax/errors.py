@@ -12,6 +12,17 @@ class Error(ValueError):
         self.key = key
 
 
+def refuse_units(value: object, name: str, key: str) -> None:
+    """NumPy would drop a quantity's units in silence, and so take millivolts for volts."""
+    kinds = f"{type(value).__name__} {type(getattr(value, 'dtype', None)).__name__}"
+    if any(word in kinds for word in ("Quantity", "unyt_", "PintType")):
+        raise Error(
+            f"{name} has units, which gdjax does not convert. Pass plain numbers in units that"
+            " agree, as in value.to('V').magnitude.",
+            key,
+        )
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or else lists them."""
     names = list(known)

@@ -17,7 +17,7 @@ import numpy as np
 
 from gdjax.errors import Error
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, ARRAYS = "result.json", "arrays.npz"
 UNFINISHED = ".unfinished"
 

@@ -18,6 +18,7 @@ EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL
 LAYERS = [
     "errors",
     "storage",
+    "tables",
     "report",
     "problem",
     "methods",

@@ -134,7 +134,7 @@ jax.config.update("jax_num_cpu_devices", 3)
 arguments = dict(over={"learning_rate": [0.002, 0.01]}, starts=30_000, method="gd")
 one = gdjax.sweep("himmelblau", device="cpu:0", **arguments).table
 assert gdjax.sweep("himmelblau", **arguments).table.equals(one)
-print(len({key[0][-1] for key in compiled._built}))
+print(len({key[1] for key in compiled._built}))
 """
 
 

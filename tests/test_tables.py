@@ -11,8 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gdjax.errors import Error
-from gdjax.fitting import tables
-from gdjax.fitting.tables import read_table
+from gdjax.tables import sources as tables
+from gdjax.tables.table import Source
+
+
+def read_table(data):
+    return Source.of(data).table(likely=["x", "y"])
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +80,7 @@ def test_missing_cells_and_line_numbers(read):
         ("1,oops\n2,3\n4,5\n", "row 1, column 'y'"),
         ("x,y\noops,oops\n2,3\n", "row 2, column 'y'"),
         ("name,y\nfirst,oops\nsecond,3\n", "row 2, column 'y'"),
-        ("x,y\n1,2\n2,NaN\n", "row 3.*not a finite number"),
+        ("x,y\n1,2\n2,inf\n", "row 3.*not a finite number"),
         ("x,y\n1,2\n2,1e999\n", "row 3.*too large"),
         ("x,y\n1,2024-01-01\n", "date"),
         ('x,y\n1,"1,234"\n', "ambiguous"),
@@ -113,7 +117,7 @@ def test_find(read):
     table = read("Time (s),C,c,a (m),a (s)\n1,2,3,4,5\n")
     assert table.find("time_s") == table.find("time") == "Time (s)"
     assert table.find("c") == "c"
-    assert table.find("time", fold=False) is None
+    assert table.find("time", loosely=False) is None
     with pytest.raises(Error, match="more than one"):
         table.find("a")
 

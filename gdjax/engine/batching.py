@@ -31,6 +31,7 @@ _FOLDS = {
     "reduce_and": lax.bitwise_and,
     "reduce_or": lax.bitwise_or,
 }
+_INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # derivatives are taken by now
 _LONGEST_FOLD = 32  # shorter reductions are written out, so that they too run across lanes
 _WORTH_STORING = 12  # operations an element
 
@@ -106,8 +107,8 @@ def _evaluate(closed: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
         given = [read(atom) for atom in equation.invars]
         if not any(value.varies for value in given):
             results = [_Value(r, False) for r in _bind(equation, [v.array for v in given])]
-        elif equation.primitive.name == "jit":
-            results = _evaluate(equation.params["jaxpr"], given, lanes)
+        elif (inner := _INLINED.get(equation.primitive.name)) is not None:
+            results = _evaluate(equation.params[inner], given, lanes)
         else:
             work = _work(equation, given)
             results = [_Value(array, True, work) for array in _across(equation, given, lanes)]

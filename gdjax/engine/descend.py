@@ -18,6 +18,7 @@ from gdjax.problem.objective import Objective, Setup
 
 _PAUSE_EVERY = 0.1  # seconds; Ctrl-C and the progress bar act between compiled calls
 _CHUNK_NUMBERS = 1 << 18
+_UNLIMITED = np.int32(2**31 - 1)
 
 
 @dataclass
@@ -28,11 +29,13 @@ class Ends:
     cost: np.ndarray
     steps: np.ndarray
     status: np.ndarray
+    trials: np.ndarray  # evaluations; zero for a method that rejects no step
     paths: list[np.ndarray]
 
     def put(self, rows: np.ndarray, other: "Ends") -> None:
         self.x[rows], self.cost[rows] = other.x, other.cost
         self.steps[rows], self.status[rows] = other.steps, other.status
+        self.trials[rows] = other.trials
         for row, path in zip(rows, other.paths, strict=False):
             self.paths[row] = path
 
@@ -84,10 +87,11 @@ def descend(
     """Run `method` from each start, with that start's `unit` and its `cell` of the setup."""
     count, size = starts.shape
     dtype, unit = objective.dtype, np.broadcast_to(unit, starts.shape)
-    sharing, shared, own = Sharing.split(setup._replace(unit=None))
+    most_trials = _UNLIMITED if setup.max_trials is None else setup.max_trials
+    sharing, shared, own = Sharing.split(setup._replace(unit=None, max_trials=most_trials))
     lanes = hardware.lanes(objective.operations // 4 + method.state_size(size))
     path_length = 1 << (int(setup.max_steps) // record + 1).bit_length() if record else 0
-    per_run = 3 * size + 3 + sum(table[0].size for table in own) + path_length * (size + 1) // 8
+    per_run = 3 * size + 4 + sum(table[0].size for table in own) + path_length * (size + 1) // 8
     fitting = 1 << (_CHUNK_NUMBERS // per_run).bit_length() >> 1
     if path_length:
         lanes = min(lanes, max(1, fitting))
@@ -100,11 +104,12 @@ def descend(
         np.empty(count, dtype),
         np.empty(count, np.int32),
         np.empty(count, np.int8),
+        np.empty(count, np.int32),
         [starts[:0]] * (count if record else 0),
     )
 
     def chunk(rows: slice, device: Any, stop: threading.Event) -> None:
-        loop = cached((pool, device), shared, own, dtype, lambda: _Loop(pool, device, shared, own))
+        loop = cached(pool, device, shared, own, dtype, lambda: _Loop(pool, device, shared, own))
         length = rows.stop - rows.start
         table = np.empty((capacity, 2 * size), dtype)  # rows past the last are never read
         table[:length, :size] = starts[rows]
@@ -120,7 +125,7 @@ def descend(
                 raise explain(failure, "cost") from failure
         found = np.asarray(carry.ends)[:length]
         ends.x[rows] = found[:, :size]
-        ends.cost[rows], ends.steps[rows], ends.status[rows] = found[:, size:].T
+        ends.cost[rows], ends.steps[rows], ends.status[rows], ends.trials[rows] = found[:, size:].T
         if record:
             kept = ends.steps[rows] // record + 1
             ends.paths[rows] = [

@@ -103,8 +103,8 @@ def evaluate(
     slight = few and operations < (1 << 13 if hardware.batched else 1 << 17)
 
     def program(device: Any) -> _Map:
-        key = function, objective, sharing, lanes, operations, slight, device
-        return cached(key, shared, own, dtype, lambda: _Map(*key, shared, own))
+        key = function, objective, sharing, lanes, operations, slight
+        return cached(key, device, shared, own, dtype, lambda: _Map(*key, device, shared, own))
 
     first = program(hardware.devices[0])
     inputs = np.empty((count, 2 * size), dtype)

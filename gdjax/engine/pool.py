@@ -27,12 +27,13 @@ class Lane(NamedTuple):
     own: list[Array]
     slot: Array  # the run's row in the chunk; past its end for an idle lane
     rejected: Array  # trials since the last accepted step
+    trials: Array  # in all
 
 
 class Carry(NamedTuple):
     lanes: Lane
     loaded: Array  # how many starts have been handed out
-    ends: Array  # a row a run: x, cost, steps, status
+    ends: Array  # a row a run: x, cost, steps, status, trials
     path: Array  # (run, kept step, x and cost)
 
 
@@ -51,17 +52,19 @@ class Pool:
         start, unit = jnp.split(starts[slot], 2)
         own = [table[slot] for table in own]
         setup = self.sharing.join(shared, own)._replace(unit=unit)
-        return Lane(Run.at(start), self.method.init(start, setup), unit, own, slot, jnp.int32(0))
+        zero = jnp.int32(0)
+        return Lane(Run.at(start), self.method.init(start, setup), unit, own, slot, zero, zero)
 
     def _step(self, lane: Lane, shared: list[Any]) -> Lane:
         setup = self.sharing.join(shared, lane.own)._replace(unit=lane.unit)
         run, memory = self.method.step(self.objective, lane.run, lane.memory, setup)
+        running = lane.run.status == Stop.RUNNING
         if not self.method.textbook:  # max_steps counts accepted steps, so alone it ends no loop
             rejected = jnp.where(run.steps > lane.run.steps, 0, lane.rejected + 1)
-            stuck = (rejected > _MOST_REJECTED) & (run.status == Stop.RUNNING)
-            run = run._replace(status=jnp.where(stuck, jnp.int32(Stop.STALLED), run.status))
-            lane = lane._replace(rejected=rejected)
-        running = lane.run.status == Stop.RUNNING
+            spent = jnp.where(lane.trials >= setup.max_trials, Stop.MAX_STEPS, Stop.RUNNING)
+            stop = jnp.where(rejected > _MOST_REJECTED, Stop.STALLED, spent).astype(jnp.int32)
+            run = run._replace(status=jnp.where(run.status == Stop.RUNNING, stop, run.status))
+            lane = lane._replace(rejected=rejected, trials=lane.trials + running)
         run = jax.tree.map(lambda new, old: jnp.where(running, new, old), run, lane.run)
         return lane._replace(run=run, memory=memory)
 
@@ -94,7 +97,7 @@ class Pool:
         return Carry(
             lanes,
             jnp.int32(0),
-            jnp.zeros((self.capacity, size + 3), starts.dtype),
+            jnp.zeros((self.capacity, size + 4), starts.dtype),
             jnp.zeros((self.capacity, self.path_length, size + 1), starts.dtype),
         )
 
@@ -134,7 +137,7 @@ class Pool:
                 until = jnp.minimum(used + jnp.clip(length, shortest, _LONGEST_BURST), fuel)
                 carry, used = jax.lax.while_loop(lambda s: s[1] < until, step, (carry, used))
             run = carry.lanes.run
-            rows = self._rows(carry.lanes, run.cost, run.steps, run.status)
+            rows = self._rows(carry.lanes, run.cost, run.steps, run.status, carry.lanes.trials)
             return carry._replace(ends=carry.ends.at[carry.lanes.slot].set(rows, mode="drop")), used
 
         def left(carry: Carry) -> Array:

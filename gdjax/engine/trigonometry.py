@@ -28,7 +28,7 @@ def _shifted_sine(angle: Any, shift: float) -> Any:
     square, series = angle * angle, _TAYLOR[0]
     for coefficient in _TAYLOR[1:]:
         series = series * square + coefficient
-    sine = angle + angle * square * series
+    sine = jnp.clip(angle + angle * square * series, -1, 1)
     return jnp.where(jnp.floor(half_turns / 2) * 2 == half_turns, sine, -sine)
 
 

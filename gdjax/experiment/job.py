@@ -86,7 +86,7 @@ class Ready:
         regression = self.work.working if self.work.standardize else self.work.user
         limits = regression.parameters
         start = np.where(np.isnan(limits.guess), np.clip(1, limits.low, limits.high), limits.guess)
-        return self.work.plan_from(regression, *regression.traced[:2], start[None])
+        return self.work.plan_from(regression, *regression.traced, start[None])
 
     @property
     def starts(self) -> int:
@@ -103,7 +103,7 @@ class Ready:
             found, survey = solved.estimates, solved.search().survey
         else:
             found, survey = solving.solve_cells(self.work, cells, self.size)
-        rmse = np.sqrt(found.rss / self.work.user.count)
+        rmse = np.sqrt(found.rss / found.count)
         return survey, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
 
 

@@ -95,9 +95,9 @@ def run_sweep(
         raise Error(f"This sweep has no argument {key!r}. {suggest(key, allowed)}", key)
     progress = Options.checked(progress=arguments.pop("progress", None)).progress
     if arguments.get("data") is not None:  # read once, and here: workers may lack the file
-        from gdjax.fitting.tables import read_table
+        from gdjax.tables.table import Source
 
-        arguments["data"] = read_table(arguments["data"])
+        arguments["data"] = Source.of(arguments["data"])
 
     outline = Outline(Job(arguments, []), Identity(arguments, grids, sources))
     for group in grid.groups_of(grids):

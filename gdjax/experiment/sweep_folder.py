@@ -14,7 +14,7 @@ from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.identity import difference
 from gdjax.experiment.job import Piece
-from gdjax.search.limits import in_bytes
+from gdjax.engine.limits import in_bytes
 
 OUTLINE, _PIECES, _LOCK = "sweep.json", "pieces", ".lock"
 SUMMARY = ("place", "error", "rows.")

@@ -11,9 +11,9 @@ from gdjax import storage
 from gdjax.errors import Error
 from gdjax.fitting import intervals
 from gdjax.fitting.curve import Curve, formula_names, read_model
+from gdjax.fitting.dataset import read_dataset
 from gdjax.fitting.fit import Fit, fit
-from gdjax.fitting.observations import read_observations
-from gdjax.fitting.regression import flat_real
+from gdjax.fitting.losses import read_loss
 from gdjax.problem.precision import DOUBLE, precision
 from gdjax.report.shown import Shown
 from gdjax.search.options import whole_number
@@ -28,8 +28,11 @@ class Comparison(Shown):
     """`table` has a row a model, `fits` each model's fit to all the data, and `best` names the
     simplest one whose cross-validated error is within one standard error of the lowest."""
 
-    def __init__(self, fits: dict[str, Fit], errors: np.ndarray, degrees: list[int] | None) -> None:
-        self.fits, self.errors, self.degrees = fits, errors, degrees  # errors: (model, fold)
+    def __init__(
+        self, fits: dict[str, Fit], errors: np.ndarray, training: Any, degrees: list[int] | None
+    ) -> None:
+        self.fits, self.degrees = fits, degrees
+        self.errors, self.training = errors, training  # (model, fold), and (model)
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -38,14 +41,14 @@ class Comparison(Shown):
         fits = self.fits.values()
         with np.errstate(all="ignore"):
             mean = self.errors.mean(axis=1)
-            spread = self.errors.std(axis=1, ddof=1)
+            spread = mean * (self.errors / np.where(mean > 0, mean, 1)[:, None]).std(axis=1, ddof=1)
         return pd.DataFrame(
             {
                 "model": list(self.fits),
                 **({} if self.degrees is None else {"degree": self.degrees}),
                 "parameters": [len(found.names) for found in fits],
                 "rmse": [found.rmse for found in fits],
-                "train_error": [found.cost for found in fits],
+                "train_error": self.training,
                 "cv_error": mean,
                 "cv_stderr": spread / np.sqrt(self.errors.shape[1]),
                 "aic": [found.aic for found in fits],
@@ -81,7 +84,7 @@ class Comparison(Shown):
         }
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"errors": self.errors}
+        arrays = {"errors": self.errors, "training": self.training}
         for at, found in enumerate(self.fits.values()):
             arrays.update(storage.prefixed(f"fit{at}", found.to_arrays()))
         return arrays
@@ -94,23 +97,38 @@ class Comparison(Shown):
             name: Fit.from_stored(stored, storage.under(f"fit{at}", arrays))
             for at, (name, stored) in enumerate(record["fits"].items())
         }
-        return cls(fits, arrays["errors"], record["degrees"])
+        training = arrays.get("training", np.array([found.cost for found in fits.values()]))
+        return cls(fits, arrays["errors"], training, record["degrees"])
 
 
-def _held_out_errors(found: Fit, held_out: np.ndarray, threshold: float) -> np.ndarray:
-    """The mean loss on each fold's rows, of the fit to the other rows."""
-    fitting, user = found.fitting, found.fitting.user
-    fitted = fitting.predictions(intervals.refit(found, 1.0 - held_out), user)
-    y = flat_real(user.seen.y)
+def _mean_losses(found: Fit, points: np.ndarray, rows: np.ndarray, threshold: float) -> np.ndarray:
+    """The mean loss of each of the `points` on its own `rows`."""
+    user, level = found.fitting.user, found.fitting.user.level()
+    fitted, y = found.fitting.predictions(points, user), user.y
     if not user.loss.likelihood:
-        fitted = (fitted - y) / (1 if user.seen.sigma is None else user.per_value(user.seen.sigma))
-        y = 0 * y
+        fitted, y = (fitted - y) * user.precision / level, 0 * y
     with precision(DOUBLE):
-        losses = np.asarray(
-            user.loss.terms(jnp.asarray(fitted), jnp.asarray(y[None]), jnp.asarray(threshold))[0]
+        terms = user.loss.terms(
+            jnp.asarray(fitted), jnp.asarray(y[None]), jnp.asarray(threshold / level)
         )
-    by_row = losses.reshape(*held_out.shape, -1).mean(axis=2)
-    return np.where(held_out, by_row, 0).sum(axis=1) / held_out.sum(axis=1)
+    counted = np.repeat(rows, user.count // rows.shape[1], axis=1) & (user.present > 0)
+    return (
+        np.where(counted, np.asarray(terms[0]), 0).sum(axis=1) / counted.sum(axis=1) * level * level
+    )
+
+
+def _require_one_loss(models: Mapping[str, Any], loss: Any) -> None:
+    losses = {
+        title: read_loss(loss or "squared", getattr(read_model(model)[0], "logit", False)).name
+        for title, model in models.items()
+    }
+    if len(set(losses.values())) > 1:
+        named = {name: title for title, name in losses.items()}
+        raise Error(
+            " and ".join(f"{title} takes the {name} loss" for name, title in named.items())
+            + ", so their errors cannot be compared. Give loss='binary_cross_entropy' for all.",
+            "loss",
+        )
 
 
 def _named_models(models: Any, degrees: list[int] | None) -> dict[str, Any]:
@@ -130,7 +148,7 @@ def _named_models(models: Any, degrees: list[int] | None) -> dict[str, Any]:
 def _parameters(model: Any, x: Any, y: Any, arguments: Mapping[str, Any]) -> tuple[str, ...]:
     known = read_model(model)[0]
     sigma, data = arguments.get("sigma"), arguments.get("data")
-    seen = read_observations(x, y, sigma, data, formula_names(known))
+    seen = read_dataset(x, y, sigma, data, formula_names(known))
     return Curve.of(known, seen, arguments.get("guess")).parameters
 
 
@@ -175,15 +193,31 @@ def compare(
         raise Error(f"degrees must be a list, such as range(1, 9), not {degrees!r}.", "degrees")
     listed = None if degrees is None else [whole_number(d, "degrees", 0, 100) for d in degrees]
     folds = whole_number(folds, "folds", 2, 10**6)
-    fits = _fit_each(_named_models(models, listed), x, y, arguments)
-    if len(rows := {len(found.setting.seen.y) for found in fits.values()}) > 1:
+    named = _named_models(models, listed)
+    _require_one_loss(named, arguments.get("loss"))
+    if arguments.get("data") is not None:
+        from gdjax.tables.table import Source  # pandas is slow to import
+
+        arguments["data"] = Source.of(arguments["data"])
+    fits = _fit_each(named, x, y, arguments)
+    first, *others = (found.setting.seen for found in fits.values())
+    if not all(np.array_equal(first.rows, seen.rows) for seen in others):  # type: ignore[arg-type]
         raise Error(
             "The models use columns with different empty cells. Drop those rows first.", "data"
         )
-    count = rows.pop()
+    count = len(first.y)
     fold = np.random.default_rng(arguments.get("seed") or 0).permutation(count) % min(folds, count)
     held_out = fold == np.arange(min(folds, count))[:, None]
     threshold = min(found.setting.threshold for found in fits.values())  # one yardstick for all
     with np.errstate(all="ignore"):
-        errors = np.array([_held_out_errors(found, held_out, threshold) for found in fits.values()])
-    return Comparison(fits, errors, listed)
+        errors = [
+            _mean_losses(found, intervals.refit(found, 1.0 - held_out), held_out, threshold)
+            for found in fits.values()
+        ]
+        training = [
+            _mean_losses(found, found.estimates.point, np.ones((1, count), bool), threshold)[0]
+            if found.fitting.user.loss.threshold
+            else found.cost
+            for found in fits.values()
+        ]
+    return Comparison(fits, np.array(errors), np.array(training), listed)

@@ -10,8 +10,8 @@ import numpy as np
 
 from gdjax.errors import Error, suggest
 from gdjax.fitting import models
+from gdjax.fitting.dataset import Dataset, read_variable, split_x
 from gdjax.fitting.models import Weighted
-from gdjax.fitting.observations import Observations, read_x
 from gdjax.problem.formula import Formula, parse
 
 Model = tuple[Formula, ...] | Callable[..., Any]
@@ -83,12 +83,12 @@ class Curve:
     parameters: tuple[str, ...]
     variables: tuple[str, ...]  # as the model knows them
     columns: tuple[str, ...]  # the same, as the data names them
-    form: str  # see Observations
+    form: str  # see Dataset
     wide: bool = False  # y has several columns
     positional: int = 0
 
     @classmethod
-    def of(cls, model: Model, seen: Observations, guess: Any) -> "Curve":
+    def of(cls, model: Model, seen: Dataset, guess: Any) -> "Curve":
         columns, wide = tuple(seen.x), seen.y.ndim == 2
         if isinstance(model, Weighted):
             shape = seen.x[columns[0]].shape if len(columns) == 1 else (len(seen.y), len(columns))
@@ -113,9 +113,18 @@ class Curve:
     def logit(self) -> bool:
         return isinstance(self.model, Weighted) and self.model.logit
 
-    def inputs(self, x: Any, like: Sequence[np.ndarray]) -> tuple[list[np.ndarray], bool]:
-        """New values of the variables, shaped `like` the fitted ones; and whether x was one row."""
-        given, form = read_x(x)
+    def inputs(self, x: Any, seen: Dataset) -> tuple[list[np.ndarray], bool]:
+        """New values of the variables, shaped like those `seen`; and whether x was one row."""
+        (given, form), like = split_x(x), [seen.x[name] for name in self.columns]
+
+        def read(values: Any, name: str) -> np.ndarray:
+            numbers, origin = read_variable(values, seen.origins.get(name))
+            if origin and name not in seen.origins:
+                raise Error(f"{name} was fitted as numbers, and is now dates. Give numbers.", "x")
+            return numbers
+
+        if form == "array":
+            given = {"x": read(x, self.columns[0])}
         if form == "array" and len(self.columns) > 1:
             if given["x"].shape[-1:] != (len(self.columns),):
                 raise Error(f"x needs a column for each of {', '.join(self.columns)}.", "x")
@@ -129,7 +138,7 @@ class Curve:
                 column = given.get(name, given.get(variable, folded.get(name.casefold())))
                 if column is None:
                     raise Error(f"x has no {name!r}. Give {', '.join(self.columns)}.", "x")
-                arrays.append(column)
+                arrays.append(read(column, name))
         if len(arrays) > 1 and len({fitted.shape for fitted in like}) == 1:
             arrays = list(np.broadcast_arrays(*arrays))
         if like[0].shape[1:] == (1,) and arrays[0].ndim == 1:

@@ -1,60 +1,110 @@
 """Values for parameters that have no guess, drawn from what such parameters tend to be."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.roles import Roles, read_roles
+from gdjax.fitting.roles import Roles
+from gdjax.problem.region import OPEN
 
 _MOST_TURNS, _MOST_SPANS, _MOST_ALIASES = 1e5, 1e3, 30
+MOST_UNEVEN_TURNS = 1 << 16  # rows at uneven times have no highest frequency, so this stands in
+_MOST_VALUES = 4096  # of a variable, to draw among
+# In chi-square, what a wave beyond the rows' resolution must gain: three sigma, and more for each
+# factor of e, since among so many frequencies some always fit the noise.
+_ALIAS_GAIN, _GAIN_A_FACTOR = 9, 4
+
+
+class Sampling(NamedTuple):
+    turns: float  # over the data, at which a wave repeats from one usual row to the next
+    even: bool  # the rows lie on a grid, so faster waves are aliases
+
+    @classmethod
+    def of(cls, along: np.ndarray) -> "Sampling":
+        gaps = np.diff(np.unique(along))
+        steps = gaps / np.median(gaps)
+        return cls(1 / np.median(gaps), bool((np.abs(steps - np.rint(steps)) < 1e-3 * steps).all()))
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values)
+    return ordered[np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES)).astype(int)]
 
 
 @dataclass(frozen=True)
 class Prior:
     roles: Roles
     leaf: np.ndarray  # of each flat parameter
-    variables: list[np.ndarray]  # the distinct values of each
+    variables: list[np.ndarray]  # distinct values of each, in order
     low: np.ndarray
     high: np.ndarray
+    log: np.ndarray  # between finite limits, it is spread over decades
 
     @classmethod
-    def of(cls, regression: Regression, low: np.ndarray, high: np.ndarray) -> "Prior":
-        parts = regression.parameters.layout.slices
-        leaf = np.repeat(np.arange(len(parts)), [part.stop - part.start for part in parts])
+    def of(
+        cls, regression: Regression, low: np.ndarray, high: np.ndarray, log: np.ndarray
+    ) -> "Prior":
         columns = [column for x in regression.x for column in np.real(x).reshape(len(x), -1).T[:8]]
-        variables = [values for values in map(np.unique, columns) if len(values) > 1]
-        return cls(read_roles(regression), leaf, variables or [np.array([0.0, 1.0])], low, high)
+        variables = [_thinned(values) for values in map(np.unique, columns) if len(values) > 1]
+        leaf = regression.parameters.layout.leaf_of_entries
+        return cls(regression.roles, leaf, variables or [np.array([0.0, 1.0])], low, high, log)
 
     @property
     def typical(self) -> np.ndarray:
         return self.roles.typical[self.leaf]
 
-    @property
-    def sampling(self) -> float:
-        """The turns over the data at which a wave repeats from one usual row to the next."""
-        return np.ptp(self.variables[0]) / np.median(np.diff(self.variables[0]))
+    @cached_property
+    def positions(self) -> dict[int, np.ndarray]:
+        return {leaf: _thinned(values) for leaf, values in self.roles.positions.items()}
+
+    @cached_property
+    def sampling(self) -> dict[int, Sampling]:
+        return {leaf: Sampling.of(wave.along) for leaf, wave in self.roles.frequencies.items()}
+
+    def having(self, leaves: Collection[int], among: np.ndarray) -> list[int]:
+        """Those of the flat positions `among` that belong to these leaves."""
+        return [int(at) for at in among if self.leaf[at] in leaves]
 
     def turns(self, at: int, values: np.ndarray) -> np.ndarray:
         """How often the wave repeats over the data, if the frequency `at` has these values."""
-        one_turn, power = self.roles.frequencies[self.leaf[at]]
+        one_turn, power, _ = self.roles.frequencies[self.leaf[at]]
         return np.abs(values / one_turn) ** power
 
-    def is_wild(self, points: np.ndarray, searched: np.ndarray) -> np.ndarray:
-        """Whether an angle is so large that its rounding could fit the noise."""
-        wild = np.zeros(len(points), bool)
+    def allowed_turns(self, at: int) -> tuple[float, float]:
+        """The fewest and the most turns that the limits of the frequency `at` allow."""
+        low, high = self.low[at], self.high[at]
+        turns = self.turns(at, np.array([low, np.clip(0, low, high), high]))
+        return turns.min(), turns.max()
+
+    def handicap(self, points: np.ndarray, searched: np.ndarray) -> np.ndarray:
+        """The chi-square that each point must gain to be believed.
+
+        It is infinite where an angle is so large that its rounding could fit the noise.
+        """
+        handicap = np.zeros(len(points))
         for at in searched:
-            leaf, low, high = self.leaf[at], self.low[at], self.high[at]
-            if leaf in self.roles.phases and high - low == np.inf:
-                wild |= np.abs(points[:, at]) > _MOST_TURNS * self.roles.phases[leaf]
-            if leaf in self.roles.positions and self.roles.frequencies and high - low == np.inf:
-                values = self.roles.positions[leaf]
-                wild |= np.abs(points[:, at] - values[0]) > _MOST_SPANS * np.ptp(values)
-            if leaf in self.roles.frequencies:
-                extremes = np.array([low, np.clip(0, low, high), high])
-                if np.isinf(self.turns(at, extremes)).any():  # else the user has set a limit
-                    wild |= self.turns(at, points[:, at]) > _MOST_ALIASES * self.sampling
-        return wild
+            leaf, values, is_open = (
+                self.leaf[at],
+                points[:, at],
+                self.high[at] - self.low[at] > OPEN,
+            )
+            if leaf in self.roles.phases and is_open:
+                handicap[np.abs(values) > _MOST_TURNS * self.roles.phases[leaf]] = np.inf
+            if leaf in self.positions and self.roles.frequencies and is_open:
+                seen = self.positions[leaf]
+                handicap[np.abs(values - seen[0]) > _MOST_SPANS * np.ptp(seen)] = np.inf
+            if leaf in self.sampling and np.isinf((allowed := self.allowed_turns(at))[1]):
+                turns, (repeat, even) = self.turns(at, values) - allowed[0], self.sampling[leaf]
+                beyond = np.log(turns / (repeat / 2))
+                handicap += np.where(beyond > 0, _ALIAS_GAIN + _GAIN_A_FACTOR * beyond, 0)
+                handicap[turns > max(_MOST_ALIASES * repeat, MOST_UNEVEN_TURNS * (not even))] = (
+                    np.inf
+                )
+        return handicap
 
     def draw(self, generator: np.random.Generator, at: int, count: int) -> np.ndarray:
         """`count` values of the flat parameter `at`, within its limits."""
@@ -63,7 +113,7 @@ class Prior:
         x = self.variables[generator.integers(len(self.variables))]
         span, sizes = np.ptp(x), np.abs(x[x != 0])
         # Data that spans decades leaves the sizes that depend on it less sure.
-        doubt = 0.8 + np.log10(sizes.max() / sizes.min()) / 6
+        doubt = 0.8 + min(np.log10(sizes.max()) - np.log10(sizes.min()), 20) / 6
 
         def signed(values: np.ndarray) -> np.ndarray:
             return np.where(generator.random(len(values)) < 0.25, -values, values)
@@ -71,8 +121,7 @@ class Prior:
         def decades(low: float, high: float, n: int) -> np.ndarray:
             return signed(10 ** generator.uniform(low, high, n))
 
-        def among(values: np.ndarray, n: int) -> np.ndarray:
-            ordered = np.sort(values)
+        def among(ordered: np.ndarray, n: int) -> np.ndarray:
             by_rank = np.interp(
                 generator.uniform(0, len(ordered) - 1, n), np.arange(len(ordered)), ordered
             )
@@ -97,29 +146,25 @@ class Prior:
             (0.3, lambda n: 2 * np.pi * turns(n) / span),
         ]
         if leaf in roles.positions:
-            kinds.append((50, lambda n: among(roles.positions[leaf], n)))
+            kinds.append((50, lambda n: among(self.positions[leaf], n)))
         if leaf in roles.frequencies:
-            one_turn, power = roles.frequencies[leaf]
+            one_turn, power, _ = roles.frequencies[leaf]
             kinds.append((50, lambda n: one_turn * turns(n) ** (1 / power)))
         if leaf in roles.phases:
             kinds.append((50, lambda n: roles.phases[leaf] * generator.uniform(-0.5, 0.5, n)))
         weights = np.array([weight for weight, _ in kinds])
         counts = generator.multinomial(count, weights / weights.sum())
         values = np.concatenate([kind(n) for (_, kind), n in zip(kinds, counts, strict=True)])
-        return self._inside(generator, generator.permutation(values), self.low[at], self.high[at])
+        return self._inside(generator, generator.permutation(values), at)
 
-    @staticmethod
-    def _inside(
-        generator: np.random.Generator, values: np.ndarray, low: float, high: float
-    ) -> np.ndarray:
+    def _inside(self, generator: np.random.Generator, values: np.ndarray, at: int) -> np.ndarray:
+        low, high = self.low[at], self.high[at]
         outside = ~((values >= low) & (values <= high))
-        if high - low < 1e150:
+        if high - low < OPEN:
             fractions = generator.random(len(values))
             spread = (
-                low * (high / low) ** fractions
-                if 0 < 100 * low < high
-                else low + (high - low) * fractions
+                low * (high / low) ** fractions if self.log[at] else low + (high - low) * fractions
             )
             return np.where(outside | (generator.random(len(values)) < 0.2), spread, values)
-        mirrored = low + np.abs(values) if low > -1e150 else high - np.abs(values)
+        mirrored = low + np.abs(values) if low > -OPEN else high - np.abs(values)
         return np.where(outside, mirrored, values)

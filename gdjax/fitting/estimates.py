@@ -1,5 +1,6 @@
 """The numbers that a fit reports, for one data set or for many."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -10,12 +11,17 @@ from gdjax.fitting.uncertainty import Errors, is_unseen
 
 @dataclass(frozen=True)
 class Estimates:
-    """A row a data set. `point` and `spread` are in the basis that the fit worked in."""
+    """A row a data set. `point` and `spread` are in the basis that the fit worked in.
+
+    Covariances are per unit of each parameter, since the square of 1e-172 is no float.
+    """
 
     point: np.ndarray
     spread: np.ndarray  # the covariance of `point`, without its infinite or missing parts
+    point_unit: np.ndarray
     values: np.ndarray
     covariance: np.ndarray
+    unit: np.ndarray
     at_bound: np.ndarray
     undetermined: np.ndarray
     status: np.ndarray
@@ -25,9 +31,11 @@ class Estimates:
     chi2: np.ndarray
     r2: np.ndarray
     aic: np.ndarray
+    count: np.ndarray
     dof: np.ndarray
-    variance: np.ndarray
+    variance: np.ndarray  # of one value over its sigma
     neighbours: np.ndarray
+    peaked: np.ndarray
 
     @classmethod
     def of(
@@ -37,49 +45,80 @@ class Estimates:
         errors: Errors,
         status: np.ndarray,
         success: np.ndarray,
+        level: np.ndarray | float,
         values: np.ndarray | None = None,
     ) -> "Estimates":
         user, found, basis = fitting.user, errors.spread, fitting.basis
-        count, size = user.count, point.shape[1]
-        at_bound, undetermined = ~found.free, errors.undetermined
-        covariance = errors.covariance
-        if covariance.shape[1] == size and basis is not None:
-            covariance = basis.to_user @ covariance @ basis.to_user.T
+        count = np.rint(np.nan_to_num(found.count)).astype(int)
+        dof, whole = count - errors.rank, found.inverse.shape[1] == point.shape[1]
+        if user.known_noise:
+            noise = np.full(len(dof), user.loss.efficiency**-0.5) / level
+        else:
+            noise = np.sqrt(found.noise / np.where(dof > 0, dof, np.nan))
+        spread, at_bound, undetermined = found.inverse, ~found.free, errors.undetermined
+        if whole and at_bound.any():
+            spread = np.where(at_bound[:, :, None] | at_bound[:, None], 0, spread)
+        covariance = spread = spread * noise[:, None, None] ** 2
+        unit = errors.unit
+        if whole and basis is not None:
+            mixing = basis.to_user * unit[:, None]
+            unit = np.abs(mixing).max(axis=2)
+            mixing /= np.where(unit > 0, unit, 1)[..., None]
+            covariance = mixing @ spread @ mixing.swapaxes(1, 2)
             if values is None:
                 undetermined = is_unseen(undetermined[:, :, None] * (basis.to_user != 0).T)
         failed = ~np.isfinite(found.cost)
         missing = at_bound | undetermined | failed[:, None]
-        if covariance.shape[1] == size and missing.any():
+        if whole and missing.any():
             covariance = np.where(missing[:, :, None] | missing[:, None], np.nan, covariance)
             rows, at = np.nonzero(undetermined & ~failed[:, None])
             covariance[rows, at, at] = np.inf
-        if user.loss.likelihood:
-            badness = 2 * count * found.cost
-        else:
-            badness = count * (found.cost if user.known_noise else np.log(found.cost))
+        chi2 = 2 * count * found.cost if user.loss.likelihood else found.rss * level * level
+        badness = (
+            chi2 if user.known_noise else count * (np.log(found.rss / count) + 2 * np.log(level))
+        )
         return cls(
-            point,
-            errors.covariance,
-            fitting.to_user(point) if values is None else values,
-            covariance,
-            at_bound,
-            undetermined,
-            status,
-            success,
-            found.cost,
-            found.unweighted,
-            found.rss,
-            1 - found.rss / found.total,
-            badness + 2 * (count - errors.dof),
-            errors.dof,
-            errors.variance,
-            found.neighbours,
+            point=point,
+            spread=spread,
+            point_unit=errors.unit,
+            values=fitting.to_user(point) if values is None else values,
+            covariance=covariance,
+            unit=unit,
+            at_bound=at_bound,
+            undetermined=undetermined,
+            status=status,
+            success=success,
+            cost=found.cost * level * level,
+            rss=found.unweighted * found.least_sigma * found.least_sigma,
+            chi2=chi2,
+            r2=1 - found.rss / found.total,
+            aic=badness + 2 * errors.rank,
+            count=count,
+            dof=dof,
+            variance=(noise * level) ** 2,
+            neighbours=found.neighbours,
+            peaked=found.peaked,
         )
 
     @property
+    def relative_stderr(self) -> np.ndarray:
+        return np.sqrt(np.abs(np.diagonal(self.covariance, axis1=1, axis2=2)))
+
+    @property
     def stderr(self) -> np.ndarray:
-        variances = np.diagonal(self.covariance, axis1=1, axis2=2)
-        return np.broadcast_to(np.sqrt(np.abs(variances)), self.values.shape)
+        with np.errstate(all="ignore"):
+            return self.relative_stderr * self.unit
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], count: int) -> "Estimates":
+        ones, sets = np.ones(arrays["values"].shape), len(arrays["values"])
+        since_format_1 = {
+            "point_unit": ones,
+            "unit": ones,
+            "count": np.full(sets, count),
+            "peaked": np.full(sets, np.nan),
+        }
+        return cls(**{**since_format_1, **arrays})

@@ -9,10 +9,11 @@ import numpy as np
 
 from gdjax import storage
 from gdjax.errors import Error
-from gdjax.fitting import fit_notes, fit_samples, intervals, solving
+from gdjax.fitting import fit_notes, fit_samples, intervals, solving, twins
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.fitting import Fitting
 from gdjax.fitting.outcome import Outcome, Setting
+from gdjax.problem.layout import real_array
 from gdjax.report.progress import Progress
 from gdjax.search.options import Options, whole_number
 from gdjax.search.result import Result
@@ -55,6 +56,17 @@ class Fit(Outcome):
             return fit_notes.about_fit(self)
 
     @cached_property
+    def twin_points(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return twins.find_twins(self, self.search.survey)
+
+    @property
+    def twins(self) -> list[dict[str, Any]]:
+        """The parameters of other fits of exactly the same cost: one for each kind of swap, and
+        none for flipped signs or whole turns."""
+        return [self._by_name(point[None], self.setting.fixed) for point in self.twin_points]
+
+    @cached_property
     def samples(self) -> dict[str, np.ndarray]:
         """The model's values and profiles that figures draw."""
         return fit_samples.sample(self)
@@ -74,17 +86,23 @@ class Fit(Outcome):
         self, x: Any, level: float = 0.95, kind: str = "confidence", sigma: Any = None
     ) -> tuple[Any, Any]:
         """The low and high edges, at `x`, of the band that holds the true curve ("confidence")
-        or a new point ("prediction"). A new point's `sigma` defaults to the data's median one."""
+        or a new point ("prediction"). A new point's `sigma` defaults to the data's own noise."""
         if kind not in ("confidence", "prediction"):
             raise Error(f"kind must be 'confidence' or 'prediction', not {kind!r}.", "kind")
         if kind == "confidence":
             return intervals.band(self, x, level, None)
         if self.setting.loss == "binary_cross_entropy":
             raise Error("A new label is 0 or 1, so it has no prediction band.", "kind")
-        own = self.setting.seen.sigma
-        return intervals.band(
-            self, x, level, sigma if sigma is not None else 1.0 if own is None else np.median(own)
-        )
+        if sigma is not None:
+            if self.setting.loss == "poisson":
+                raise Error("The poisson loss sets its own noise level. Leave out sigma.", "sigma")
+            if not ((sigma := real_array(sigma, "sigma")) >= 0).all():
+                raise Error("sigma must be a standard deviation, which is not negative.", "sigma")
+        elif (own := self.setting.seen.sigma) is not None:
+            sigma = np.median(own[np.isfinite(self.setting.seen.y)] if own.ndim else own)
+        else:
+            sigma = np.sqrt(self.estimates.variance[0])
+        return intervals.band(self, x, level, sigma)
 
     def interval(
         self, level: float = 0.95, method: str = "normal", samples: int = 2000, seed: int = 0
@@ -92,21 +110,20 @@ class Fit(Outcome):
         """A (low, high) for each fitted parameter.
 
         "normal" uses the standard errors and Student's t; "profile" follows the likelihood, and so
-        can be lopsided; "bootstrap" takes percentiles over `samples` resamplings of the rows.
+        can be lopsided; "bootstrap" takes percentiles over `samples` resamplings of the rows,
+        and its result counts in `failed` those that had no best fit.
         """
         if method == "normal":
             return super().interval(level)
         if method == "profile":
-            sides = intervals.profile_interval(self, level)
-        elif method == "bootstrap":
-            self.critical_value(level)  # refuses a wrong level before the work
-            points = intervals.bootstrap(self, whole_number(samples, "samples", 10, 10**7), seed)
-            sides = np.nanquantile(points, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        else:
+            return self.pairs(*intervals.profile_interval(self, level))
+        if method != "bootstrap":
             raise Error(
                 f"method must be 'normal', 'profile' or 'bootstrap', not {method!r}.", "method"
             )
-        return self._pairs(*sides)
+        self.critical_value(level)  # refuses a wrong level before the work
+        samples = whole_number(samples, "samples", 10, 10**7)
+        return intervals.bootstrap(self, level, samples, whole_number(seed, "seed", 0, 2**63 - 1))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row a fitted parameter."""
@@ -124,7 +141,7 @@ class Fit(Outcome):
         """The contents of `result.json`."""
         keys = (
             "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound standardized"
-            " notes"
+            " twins notes"
         )
         return {
             "type": "fit",
@@ -137,6 +154,7 @@ class Fit(Outcome):
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
             **super().to_arrays(),
+            "twins": self.twin_points,
             **storage.prefixed("search", self.search.to_arrays()),
             **storage.prefixed("samples", self.samples),
         }
@@ -146,6 +164,8 @@ class Fit(Outcome):
         search = Result.from_stored(record["search"], storage.under("search", arrays))
         loaded = cls(*cls.read_stored(record, arrays), lambda: search)
         loaded.notes = record["notes"]
+        if "twins" in arrays or loaded.setting.spec is None:  # format 1 has none
+            loaded.twin_points = arrays.get("twins", np.empty((0, len(loaded.names))))
         loaded.samples = storage.under("samples", arrays)
         return loaded
 

@@ -4,51 +4,115 @@ from typing import Any
 
 import numpy as np
 
+from gdjax.fitting.outliers import outlying_rows
 from gdjax.methods.base import Stop
+from gdjax.report.summary import counted
 from gdjax.search.notes import listed
 
 _RIVAL = 4.0  # in chi-square: about the 95% level for one parameter
+_MOST_ROWS = 5  # that a note names
 
 
 def rivals(fit: Any) -> np.ndarray:
     """Rows of the search's minima that differ from the best, yet fit about as well."""
     survey, setting = fit.search.survey, fit.setting
     likelihood = setting.loss in ("poisson", "binary_cross_entropy")
-    worse = (survey.minima.cost - fit.cost) * setting.count * (1 + likelihood)
+    worse = (survey.minima.cost - fit.cost) * fit.estimates.count[0] * (1 + likelihood)
     worse = worse / fit.estimates.variance[0]
     # Fits of one cost are one fit with its terms swapped or its signs flipped.
     return np.flatnonzero((worse > 1e-4) & (worse < _RIVAL) & ~survey.is_global)
 
 
+def _not_finite(fit: Any) -> str:
+    setting, estimates = fit.setting, fit.estimates
+    slopes, fitted = fit.fitting.user.linearized(estimates.values[0])
+    each, present = setting.count // len(setting.seen.y), fit.fitting.user.present > 0
+    guessed = not np.isnan(fit.fitting.user.parameters.guess).all()
+    for value in np.flatnonzero(~np.isfinite(fitted) & present)[:1]:
+        mend = "Try another guess." if guessed else "Leave that row out, or rewrite the model."
+        return f"The model is not finite at {setting.seen.place(value // each)}. {mend}"
+    for value, at in np.argwhere(~np.isfinite(slopes) & present[..., None])[:1]:
+        return f"The derivative in {fit.names[at]} is not finite at {setting.seen.place(value // each)}."
+    where = "at the guess" if guessed else "at any start"
+    return f"The {setting.loss} loss is not finite {where}, whose predictions it rules out."
+
+
 def _failure(fit: Any) -> list[str]:
-    setting = fit.setting
-    estimates = fit.estimates
+    setting, estimates, settings = fit.setting, fit.estimates, fit.search.settings
     status = estimates.status[0]
     if setting.loss == "binary_cross_entropy" and status in (Stop.DIVERGED, Stop.STALLED):
         return [
             "There is no finite best fit: the classes separate, so the coefficients grow for ever."
         ]
     if status == Stop.NON_FINITE:
-        with np.errstate(all="ignore"):
-            slopes, fitted = fit.fitting.user.linearized(estimates.values[0])
-        each = setting.count // len(setting.seen.y)
-        if (bad := np.flatnonzero(~np.isfinite(fitted))).size:
-            return [
-                f"The model is not finite at row {bad[0] // each} (counting from 0). Try another"
-                " guess."
-            ]
-        for row, at in np.argwhere(~np.isfinite(slopes))[:1]:
-            return [
-                f"The derivative in {fit.names[at]} is not finite at row {row // each} (counting"
-                " from 0)."
-            ]
-        return [
-            f"The {setting.loss} loss is not finite at the guess, whose predictions it rules out."
-        ]
-    notes = [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    one_descent = len(fit.search.runs) == 1 and not fit.search.settings["first_order"]
-    if one_descent and status != Stop.MAX_STEPS:
+        return [_not_finite(fit)]
+    if settings["first_order"]:
+        return [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
+    notes = []
+    if settings["method"] == "direct":
+        notes.append("Rounding has wiped out one of the model's terms.")
+    elif status == Stop.DIVERGED:
+        loose = ~(estimates.stderr[0] < np.abs(estimates.values[0])) & ~estimates.at_bound[0]
+        names = f" in {listed(setting.layout, loose)}" * bool(loose.any())
+        notes.append(
+            f"There is no finite best fit: the cost falls or levels off for ever{names}. Fix or"
+            " bound a parameter, or use a simpler model."
+        )
+    else:
+        notes += [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
+    for name in [name for name in setting.seen.far_from_origin if name in setting.variables][:1]:
+        origin = np.real(setting.seen.x[name]).min()
+        notes.append(
+            f"{name} lies far from zero, which can put the best fit beyond the range or the digits"
+            f" of a float. Move its origin: fit against {name} - {origin:.10g}."
+        )
+    if settings["method"] != "direct" and not np.isnan(fit.fitting.user.parameters.guess).all():
         notes.append("Check that the model suits the data. Without a guess, gdjax searches widely.")
+    return notes
+
+
+def _outliers(fit: Any) -> list[str]:
+    seen, estimates, loss = fit.setting.seen, fit.estimates, fit.setting.loss
+    if loss == "binary_cross_entropy" or not fit.r2 < 1 - 1e-12:
+        return []
+
+    def misfits() -> np.ndarray:
+        if loss == "poisson":  # Anscombe's transform evens out the noise
+            return np.sqrt(seen.y + 0.375) - np.sqrt(seen.y - fit.residuals + 0.375)
+        return fit.residuals / (1 if seen.sigma is None else seen.sigma)
+
+    # Gaussian noise has a kurtosis of 3. Only a larger one is worth predictions.
+    peaked = estimates.peaked[0] > 3 + min(2, 15 / estimates.count[0] ** 0.5)
+    rows = outlying_rows(seen, misfits if peaked else None)
+    if loss == "poisson":  # a lone count among zeros is no outlier
+        rows = (
+            rows[np.abs(misfits()[rows]).reshape(len(rows), -1).max(axis=1) > 2]
+            if rows.size
+            else rows
+        )
+    if not rows.size:
+        return []
+    value = f" ({seen.y[rows[0]]:.6g})" if seen.y.ndim == 1 else ""
+    more = [seen.place(row).partition(" (")[0].partition(" of ")[0] for row in rows[1:_MOST_ROWS]]
+    also = f", and so in {', '.join(more)}{', ...' * (len(rows) > _MOST_ROWS)}" * bool(more)
+    mend = (
+        ""
+        if loss in ("huber", "cauchy")
+        else " If that is a mistake or a code, leave it out, or use loss='cauchy'."
+    )
+    return [f"{seen.y_name} is far from the rest in {seen.place(rows[0])}{value}{also}.{mend}"]
+
+
+def _left_out(seen: Any) -> list[str]:
+    notes = list(seen.doubts)
+    if seen.gaps is not None:
+        notes.append(
+            f"{counted(int(seen.gaps.sum()), 'empty cell was', 'empty cells were')} left out."
+        )
+    if seen.left_out:
+        notes.append(
+            f"{counted(seen.left_out, 'row was', 'rows were')} left out for an empty cell."
+        )
     return notes
 
 
@@ -59,7 +123,7 @@ def about_fit(fit: Any) -> list[str]:
     def named(flags: np.ndarray) -> str:
         return listed(setting.layout, flags[0])
 
-    if estimates.undetermined.any() and np.isfinite(fit.cost):
+    if estimates.undetermined.any() and estimates.status[0] not in (Stop.NON_FINITE, Stop.DIVERGED):
         notes.append(
             f"The data do not determine {named(estimates.undetermined)}: the model has no gradient "
             "there, or only a combination counts. Hold one with fixed, or rewrite the model."
@@ -76,13 +140,14 @@ def about_fit(fit: Any) -> list[str]:
             f"A different fit is about as good: {values}. The errors do not cover it; see"
             " search.minima."
         )
+    notes += _outliers(fit)
     noisy = (
         fit.success
         and fit.dof > 8
         and fit.r2 < 1 - 1e-12
         and setting.loss != "binary_cross_entropy"
     )
-    if noisy and estimates.neighbours[0] > 0.3 + 3 / np.sqrt(setting.count):
+    if noisy and estimates.neighbours[0] > 0.3 + 3 / np.sqrt(estimates.count[0]):
         notes.append(
             "Neighbouring residuals are alike, so the model misses something and the errors are too"
             " small."
@@ -93,9 +158,14 @@ def about_fit(fit: Any) -> list[str]:
             f"Chi-square per degree of freedom is {fit.chi2 / fit.dof:.3g}, not near 1. Check"
             " sigma."
         )
+    # Low counts raise the deviance of a true model by up to a sixth.
+    poor = fit.chi2 > 1.2 * fit.dof + 4 * np.sqrt(2 * max(fit.dof, 1))
+    if fit.success and setting.loss == "poisson" and poor:
+        notes.append(
+            f"The deviance is {fit.chi2:.4g} for {fit.dof:,} degrees of freedom, which is a poor"
+            " fit. The model misses something, or the counts vary more than Poisson's do, so the"
+            " errors are too small."
+        )
     if fit.dof <= 0 and not setting.known_noise:
         notes.append("There are no more points than parameters, so errors cannot be estimated.")
-    if setting.seen.left_out:
-        rows = "row was" if setting.seen.left_out == 1 else "rows were"
-        notes.append(f"{setting.seen.left_out:,} {rows} left out for an empty cell.")
-    return notes + fit.search.problem_notes
+    return notes + _left_out(setting.seen) + fit.search.problem_notes

@@ -12,10 +12,11 @@ from gdjax.errors import Error
 from gdjax.fitting import starts
 from gdjax.fitting.basis import Basis, is_linear
 from gdjax.fitting.curve import formula_names, read_model
-from gdjax.fitting.observations import read_observations
+from gdjax.fitting.dataset import read_dataset
+from gdjax.fitting.guessing import Explorer
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Batch, Rows
-from gdjax.methods.choice import LARGEST_DENSE, METHODS, read_method
+from gdjax.methods.choice import LARGEST_DENSE, METHODS, read_method, refuse_settings
 from gdjax.problem.layout import by_label
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import SINGLE
@@ -24,6 +25,10 @@ from gdjax.problem.region import Region, read_region
 from gdjax.report.progress import Progress
 from gdjax.search.options import Options, whole_number
 from gdjax.search.plan import Plan
+
+
+def is_first_order(options: Options) -> bool:
+    return read_method(options.method)[0] not in ("auto", *METHODS)
 
 
 @dataclass(frozen=True)
@@ -56,17 +61,36 @@ class Fitting:
         scale: Any = None,
     ) -> "Fitting":
         known = read_model(model)
-        seen = read_observations(x, y, sigma, data, formula_names(known[0]))
-        user = Regression.of(known, seen, guess, bounds, fixed, loss, options.dtype)
+        seen = read_dataset(x, y, sigma, data, formula_names(known[0]))
+        user = Regression.of(known, seen, guess, bounds, fixed, loss, options)
         user.loss.check(seen.y, seen.sigma)
         if batch_size is not None:
             batch_size = min(whole_number(batch_size, "batch_size", 1, 2**31 - 1), len(seen.y))
         if standardize not in (True, False):
             raise Error(f"standardize must be True or False, not {standardize!r}.", "standardize")
-        fitting = cls(user, options, bool(standardize), batch_size, region, scale)
-        if batch_size is not None and not fitting.first_order:
+        first_order = is_first_order(options)
+        if batch_size is not None and not first_order:
             raise Error("batch_size needs a first-order method, such as 'adam'.", "batch_size")
-        return fitting
+        if not first_order:
+            refuse_settings(options.method, options.learning_rate)
+        parameters = user.parameters
+        if region is not None or scale is not None:
+            read_region(
+                region, scale, parameters.layout, (parameters.low, parameters.high), None, True
+            )
+        user = replace(user, levelled=False) if first_order else user
+        return cls(user, options, bool(standardize), batch_size, region, scale)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = replace(self.options, device=None)
+        return Fitting, (
+            self.user,
+            options,
+            self.standardize,
+            self.batch_size,
+            self.region,
+            self.scale,
+        )
 
     @cached_property
     def method_name(self) -> str | None:
@@ -74,7 +98,7 @@ class Fitting:
 
     @property
     def first_order(self) -> bool:
-        return self.method_name != "auto" and self.method_name not in METHODS
+        return is_first_order(self.options)
 
     @cached_property
     def basis(self) -> Basis | None:
@@ -106,6 +130,12 @@ class Fitting:
             find_devices(self.options.device), batched, self.progress or Progress(), many_cells
         )
 
+    def explorer(self, regression: Regression, setup: Setup, guess: np.ndarray) -> Explorer:
+        hardware = self.hardware(True, len(guess) > 1)
+        return starts.explorer(
+            regression, setup, guess, hardware, self.region, self.scale, self.options.seed
+        )
+
     def first_points(self, setup: Setup, guess: np.ndarray) -> np.ndarray:
         """(cell, candidate, parameter): starts for each row of `guess`, if none are asked for."""
         working, many = self.working, len(guess) > 1
@@ -116,17 +146,17 @@ class Fitting:
             return np.where(np.isnan(guess), np.clip(0, limits.low, limits.high), guess)[:, None]
         if limits.layout.size > LARGEST_DENSE:
             raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")
-        search = starts.explorer(
-            working, setup, guess, self.hardware(True, many), self.region, self.options.seed
-        )
+        sample = working if many else starts.searched_rows(working, self.options.seed)
+        search = self.explorer(sample, setup if sample is working else sample.traced[1], guess)
         if self.first_order:  # the descent is left to the method that was asked for
             cells = np.arange(len(guess))
             draws = search.fresh(cells, max(16, 4096 // len(cells)))
             return search.promising(draws, cells, 2)[:, :1]
-        found = starts.candidates(search, working, setup)
+        whole = self.explorer(working, setup, guess) if sample.count < working.count else None
+        found = starts.candidates(search, whole, working, setup)
         return found if np.isnan(guess).any() else np.concatenate([found, guess[:, None]], axis=1)
 
-    def _asked_starts(self, setup: Setup) -> np.ndarray:
+    def _asked_starts(self) -> np.ndarray:
         working, asked = self.working, self.options.starts
         limits, guess = working.parameters, working.parameters.guess
         if not is_count(asked):
@@ -144,9 +174,8 @@ class Fitting:
         if not region.guessed.any() or is_linear(working):
             points = region.draw(self.options.seed, 0, asked)
         else:
-            search = starts.explorer(
-                working, setup, guess[None], self.hardware(True), self.region, self.options.seed
-            )
+            sample = starts.searched_rows(working, self.options.seed)
+            search = self.explorer(sample, sample.traced[1], guess[None])
             points = search.promising(
                 search.fresh(np.arange(1), max(4096, 4 * asked)), np.arange(1), asked
             )[0]
@@ -178,7 +207,9 @@ class Fitting:
         if objective.dtype == SINGLE and self.options.dtype is None:
             notes = ("The model works only in float32, so the fit ran in float32.",)
         title = regression.title + ", on standardized features" * self.standardize
-        problem = Problem(objective, setup, region, None, points, title, notes)
+        problem = Problem(
+            objective, setup, region, None, points, title, notes, regression.level(objective.dtype)
+        )
         return Plan.of(problem, self.options, fitting=True)
 
     @cached_property
@@ -189,7 +220,7 @@ class Fitting:
             if isinstance(self.options.starts, str | None):
                 points = self.first_points(setup, working.parameters.guess[None])[0].astype(float)
             else:
-                points = self._asked_starts(setup)
+                points = self._asked_starts()
             if working.loss.threshold and working.seen.sigma is None:
                 setup, moved = starts.with_robust_scale(
                     working, setup, points[None, :64], self.hardware(False)
@@ -198,25 +229,38 @@ class Fitting:
                     points = np.concatenate([moved[0], points[64:]])
         return self.plan_from(working, *self._batched(setup), points)
 
-    def second_try(self) -> "Fitting | None":
-        """The fit from where its guess leads if the linear parameters are solved for at each step.
+    def second_try(self, setup: Setup, guess: np.ndarray, cells: np.ndarray) -> np.ndarray | None:
+        """Where the guesses of these cells lead if the linear parameters are solved for at each step.
 
         That path avoids the plateaus and endless valleys on which a plain descent can end.
         """
-        user, limits = self.user, self.user.parameters
         plain = self.method_name == "auto" and self.options.starts is None and self.basis is None
-        plain = plain and self.options.max_steps is None and limits.layout.size <= LARGEST_DENSE
-        if not plain or np.isnan(limits.guess).any():
+        if not plain or self.options.max_steps is not None or guess.shape[1] > LARGEST_DENSE:
             return None
-        search = starts.explorer(
-            user, user.traced[1], limits.guess[None], self.hardware(True), None, 0
+        search = self.explorer(self.user, setup, guess)
+        objective = search.objective
+        known = np.delete(guess[cells], objective.projected, axis=1)
+        if not objective.projected + objective.geometric or np.isnan(known).any():
+            return None
+        start = np.nan_to_num(guess[cells])
+        free = replace(
+            search,
+            prior=replace(
+                search.prior, low=self.user.parameters.low, high=self.user.parameters.high
+            ),
         )
-        if len(search.searched) == limits.layout.size:
-            return None
         with np.errstate(all="ignore"):
-            point = search.run(limits.guess[None, None], np.arange(1), 1000)[0][0, 0].astype(float)
-        guess = np.where(np.isfinite(point), point, limits.guess)
-        return replace(self, user=replace(user, parameters=replace(limits, guess=guess)))
+            points = free.run(start[:, None], cells, 1000)[0][:, 0]
+        return np.where(np.isfinite(points), points, start)
+
+    def from_guess(self, guess: np.ndarray) -> "Fitting":
+        user = self.user
+        return replace(
+            self,
+            user=replace(
+                user, parameters=replace(user.parameters, guess=guess), earlier=user.trace
+            ),
+        )
 
     def to_user(self, points: np.ndarray) -> np.ndarray:
         return points if self.basis is None else points @ self.basis.to_user.T

@@ -2,18 +2,24 @@
 
 Linear parameters are solved for at every trial point, so only the others are drawn. Many draws
 are scored by one evaluation each, and the promising ones descended. Later rounds redraw a few
-neighbouring parameters of the best fits, which finds one more peak or tone at a time.
+neighbouring parameters of the best fits, which finds one more peak or tone at a time. Some draws
+follow the residuals' hints. What the user did guess is held until the rest has been found.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from jax import Array
 
-from gdjax.engine.descend import descend
-from gdjax.fitting import uncertainty
+from gdjax.engine.descend import Ends
 from gdjax.fitting.draws import Prior
-from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.hints import Hints
+from gdjax.fitting.residuals import Residuals, Rows
+from gdjax.fitting.swaps import unlike
 from gdjax.methods.base import Stop, default_tol
+from gdjax.problem.cells import PerCell, at_cells
+from gdjax.problem.objective import Setup
 from gdjax.search.terrain import Terrain
 
 _DRAWS, _DESCENTS, _STEPS = 16_384, 512, 40
@@ -22,9 +28,20 @@ _ELITE, _LAST_STEPS = 8, 400
 _MOST_ROUNDS = 16
 _PATIENCE, _PATIENCE_WITH_PATTERN = 1, 5
 _POINTS_AT_ONCE = 1 << 18
+_HINTED_DRAWS, _HINTED_DESCENTS = 24, 4  # on all rows of large data, for each peak or tone
 
 
-@dataclass
+def _worth_patches(ends: Ends) -> bool:
+    """Wild draws overflow now and then. Only NaN derivatives at good fits call for differences."""
+    best = ends.status[np.argsort(ends.cost)[: max(4, len(ends.cost) // 16)]]
+    return bool(np.mean(best == Stop.NO_GRADIENT) > 0.5)
+
+
+def _misfits(objective: Residuals, x: Array, setup: Setup) -> Array:
+    return objective.output(x, setup)
+
+
+@dataclass(frozen=True)
 class Explorer:
     terrain: Terrain  # Levenberg-Marquardt on the squared loss, with variable projection
     prior: Prior
@@ -32,24 +49,55 @@ class Explorer:
     searched: np.ndarray  # the flat positions to draw
     generator: np.random.Generator
 
+    @property
+    def objective(self) -> Residuals:
+        assert isinstance(self.terrain.objective, Residuals)
+        return self.terrain.objective
+
+    @cached_property
+    def guessed(self) -> np.ndarray:
+        """The parameters that are neither drawn nor solved for."""
+        return ~np.isin(np.arange(self.objective.size), [*self.searched, *self.objective.projected])
+
+    @cached_property
+    def hints(self) -> Hints:
+        return Hints(self.prior, self.searched, self.objective.count)
+
+    def _data(self, cells: np.ndarray) -> np.ndarray:
+        """(cell, value): the residuals of a model that is zero."""
+        rows = Rows(*self.terrain.setup.data)
+        y, precision = (np.asarray(at_cells(part, cells), float) for part in rows[:2])
+        if precision.ndim == 1 and isinstance(rows.precision, PerCell):
+            precision = precision[:, None]
+        return np.broadcast_to(y * precision, (len(cells), self.objective.count))
+
+    @cached_property
+    def exact(self) -> np.ndarray:
+        """For each cell, a cost below which fits differ by rounding alone."""
+        eps = np.finfo(self.objective.dtype).eps
+        return eps**1.25 * np.var(self._data(np.arange(len(self.guess))), axis=1)
+
     def run(
-        self, points: np.ndarray, cells: np.ndarray, steps: int
+        self, points: np.ndarray, cells: np.ndarray, steps: int, held: np.ndarray | bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Descend (cell, point, parameter) for at most `steps`; give the ends and their costs."""
-        terrain = self.terrain
-        setup = terrain.setup._replace(max_steps=np.int32(steps))
-        flat = np.clip(points.reshape(-1, points.shape[-1]), self.prior.low, self.prior.high)
+        """Descend (cell, point, parameter) for at most `steps`; give the ends and their costs.
+
+        A cost includes its point's handicap.
+        """
+        terrain = replace(
+            self.terrain, setup=self.terrain.setup._replace(max_steps=np.int32(steps))
+        )
+        clipped = np.clip(points, self.prior.low, self.prior.high)
+        unit = np.where(held, 0, np.where(clipped == 0, self.prior.typical, np.abs(clipped)))
+        flat, unit = (array.reshape(-1, points.shape[-1]) for array in (clipped, unit))
         cell = np.repeat(cells, points.shape[1])
-        unit = np.where(flat == 0, self.prior.typical, np.abs(flat))
-        ends = descend(terrain.method, terrain.objective, setup, flat, unit, cell, terrain.hardware)
-        # Wild draws overflow now and then. Only NaN derivatives at good fits call for differences.
-        best = ends.status[np.argsort(ends.cost)[: max(4, len(flat) // 16)]]
-        if not terrain.objective.patched and np.mean(best == Stop.NO_GRADIENT) > 0.5:
-            terrain.objective = terrain.objective.with_patches()
-            return self.run(points, cells, steps)
-        usable = np.isfinite(ends.cost) & ~self.prior.is_wild(ends.x, self.searched)
-        costs = np.where(usable, ends.cost, np.inf)
-        return ends.x.reshape(points.shape), costs.reshape(points.shape[:2])
+        ends = terrain.descend(flat, unit, cell, worth_patches=_worth_patches)
+        freedom = max(1, self.objective.count - self.objective.size)
+        costs = (ends.cost + self.exact[cell]) * np.exp(
+            self.prior.handicap(ends.x, self.searched) / freedom
+        )
+        costs = np.where(np.isfinite(costs), costs, np.inf)
+        return ends.x.reshape(points.shape).astype(float), costs.reshape(points.shape[:2])
 
     def fresh(self, cells: np.ndarray, count: int) -> np.ndarray:
         points = np.repeat(np.nan_to_num(self.guess[cells, None]), count, axis=1)
@@ -76,11 +124,28 @@ class Explorer:
             redrawn[::4] = False
         new = self.fresh(cells, count)[..., self.searched]
         points[..., self.searched] = np.where(redrawn, new, points[..., self.searched])
+        return np.where(self.guessed, self.guess[cells, None], points)
+
+    def _residuals(self, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        return self.terrain.evaluate(_misfits, best, 1.0, cells)
+
+    def with_hints(
+        self, points: np.ndarray, cells: np.ndarray, best: np.ndarray | None
+    ) -> np.ndarray:
+        """`points`, of which a quarter now follow the residuals of the `best` fits, or the data."""
+        if not self.hints.places + self.hints.waves:
+            return points
+        found = self.hints.read(self._data(cells) if best is None else self._residuals(best, cells))
+        for turn, (at, features) in enumerate(found.items()):
+            some = slice(1 + 4 * turn, None, 4 * len(found))
+            if best is not None:
+                points[:, some] = best[:, None]
+            points[:, some] = self.hints.apply(points[:, some], at, features, self.generator)
         return points
 
     def promising(self, points: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
         """The best-scoring points, and as many more from the better half, for variety."""
-        points, costs = self.run(points, cells, 0)
+        points, costs = self.run(points, cells, 0, self.guessed)
         order, best = np.argsort(costs, axis=1), count // 2
         last = max(count, int(np.median(np.isfinite(costs).sum(axis=1))) // 2) - 1
         ranks = np.concatenate([np.arange(best), np.linspace(best, last, count - best).astype(int)])
@@ -89,20 +154,48 @@ class Explorer:
         )
 
     def _has_pattern(self, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        objective = self.terrain.objective
-        assert isinstance(objective, Residuals)
-        plain = replace(self.terrain, objective=replace(objective, projected=(), bounded=False))
-        spread = plain.evaluate(uncertainty.spread, best, self.prior.typical, cells, objective.size)
-        exact = spread.rss <= default_tol(best.dtype) ** 2 * spread.total
-        return ~exact & ~(spread.neighbours < 2.5 / np.sqrt(objective.count))
+        """Whether neighbouring residuals are alike, so that a better fit is likely."""
+        residuals = self._residuals(best, cells).astype(float)
+        squares = np.sum(residuals**2, axis=1)
+        neighbours = np.sum(residuals[:, 1:] * residuals[:, :-1], axis=1) / squares
+        exact = squares <= default_tol(self.objective.dtype) ** 2 * residuals.shape[1] * np.var(
+            self._data(cells), axis=1
+        )
+        return ~exact & ~(neighbours < 2.5 / np.sqrt(residuals.shape[1]))
+
+    def _oddness(self, points: np.ndarray) -> np.ndarray:
+        """Decades from the typical sizes. Of equal fits, the one far out is the hardest to judge."""
+        return np.nan_to_num(
+            np.abs(np.log10(np.abs(points) / self.prior.typical + 1e-3)).sum(axis=-1)
+        )
+
+    def _best(
+        self, points: np.ndarray, costs: np.ndarray, keep: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest few of distinct cost, for each cell."""
+        near = costs <= costs.min(axis=1, keepdims=True) * (1 + self._tie)
+        order = np.lexsort((np.where(near, self._oddness(points), costs), ~near), axis=1)
+        ranked = np.take_along_axis(costs, order, axis=1)
+        repeats = np.pad(~(ranked[:, 1:] > ranked[:, :-1] * (1 + 1e-4)), ((0, 0), (1, 0)))
+        first = np.argsort(repeats, axis=1, kind="stable")[:, :keep]
+        chosen = np.take_along_axis(order, first, axis=1)
+        cell = np.arange(len(costs))[:, None]
+        return points[cell, chosen], np.where(repeats[cell, first], np.inf, costs[cell, chosen])
+
+    @property
+    def _tie(self) -> float:
+        return default_tol(self.objective.dtype) / 10
 
     def explore(self) -> tuple[np.ndarray, np.ndarray]:
-        """The best distinct fits of each cell, best first, and their costs."""
-        (count, size), objective = self.guess.shape, self.terrain.objective
+        """The best distinct fits of each cell, best first, and their costs.
+
+        For one cell, other fits of the best cost that are no mere rewriting of it come last.
+        """
+        (count, size), objective = self.guess.shape, self.objective
         keep = _ELITE if count == 1 else 2
         elite = np.zeros((count, keep, size))
         costs = np.full((count, keep), np.inf)
-        stale, active = np.zeros(count, int), np.arange(count)
+        stale, active, met = np.zeros(count, int), np.arange(count), []
         for round_ in range(_MOST_ROUNDS):
             affordable = (
                 _OPERATIONS * min(count, 4) / (len(active) * (size + 1) * objective.operations)
@@ -114,11 +207,13 @@ class Explorer:
             before = costs[active, 0]
             for cells in np.array_split(active, -(-len(active) * draws // _POINTS_AT_ONCE)):
                 points = self.varied(elite, cells, draws) if round_ else self.fresh(cells, draws)
+                points = self.with_hints(points, cells, elite[cells, 0] if round_ else None)
                 starts = self.promising(points, cells, descents)
                 if round_:  # those that ran out of steps go on
                     starts = np.concatenate([starts, elite[cells]], axis=1)
-                ends, reached = self.run(starts, cells, _STEPS)
-                elite[cells], costs[cells] = _distinct_best(
+                ends, reached = self.run(starts, cells, _STEPS, self.guessed)
+                met += [(ends[0], reached[0])] * (count == 1)
+                elite[cells], costs[cells] = self._best(
                     np.concatenate([elite[cells], ends], axis=1),
                     np.hstack([costs[cells], reached]),
                     keep,
@@ -130,19 +225,45 @@ class Explorer:
             if not active.size:
                 break
         if count > 1:
-            return elite, costs
+            return self.released(elite) if self.guessed.any() else (elite, costs)
         # Fits that were still on their way may end as the best one in another form.
-        found = elite[:, : max(1, np.isfinite(costs).sum())]
-        return _distinct_best(*self.run(found, np.arange(1), _LAST_STEPS), keep)
+        elite, costs = self.released(elite[:, : max(1, np.isfinite(costs).sum())])
+        ends, reached = map(np.concatenate, zip(*met, strict=True))
+        equals = ends[np.abs(reached / costs[0, 0] - 1) <= self._tie]
+        equals = equals[np.argsort(self._oddness(equals))]
+        shaping = self.prior.roles.shaping(self.prior.leaf, self.searched)
+        equals = equals[unlike(elite[0, :1][:, shaping], equals[:, shaping])]
+        return np.hstack([elite, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
 
+    def released(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Descend with nothing held. A peak that strays from its guess is the last resort."""
+        cells = np.arange(len(points))
+        ends, costs = self.run(points, cells, _LAST_STEPS)
+        if places := self.prior.having(self.prior.positions, np.flatnonzero(self.guessed)):
+            guess = self.guess[:, None, places]
+            spans = np.array([np.ptp(self.prior.positions[self.prior.leaf[at]]) for at in places])
+            strays = (np.abs(ends[..., places] - guess) > spans / 4).any(axis=-1)
+            costs = np.where(strays & ~strays.all(axis=1, keepdims=True), np.inf, costs)
+        return self._best(ends, costs, points.shape[1])
 
-def _distinct_best(
-    points: np.ndarray, costs: np.ndarray, keep: int
-) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(costs, axis=1, kind="stable")
-    ranked = np.take_along_axis(costs, order, axis=1)
-    repeats = np.pad(~(ranked[:, 1:] > ranked[:, :-1] * (1 + 1e-4)), ((0, 0), (1, 0)))
-    first = np.argsort(repeats, axis=1, kind="stable")[:, :keep]
-    chosen = np.take_along_axis(order, first, axis=1)
-    cell = np.arange(len(costs))[:, None]
-    return points[cell, chosen], np.where(repeats[cell, first], np.inf, costs[cell, chosen])
+    def refine(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For one cell, from the fits to a sample of its rows: add what only all rows show."""
+        cells = np.arange(1)
+        elite, costs = self._best(*self.run(points, cells, _STEPS), _ELITE)
+        for _ in range(2 * len(self.hints.places + self.hints.waves)):
+            found = self.hints.read(self._residuals(elite[:, 0], cells))
+            best = np.repeat(elite[:, :1], _HINTED_DRAWS, axis=1)
+            drawn = [
+                self.hints.apply(best, at, features, self.generator)
+                for at, features in found.items()
+                if features.significant[0]
+            ]
+            if not drawn:
+                break
+            starts = self._best(*self.run(np.hstack(drawn), cells, 0), _HINTED_DESCENTS)[0]
+            ends, reached = self.run(starts, cells, _STEPS)
+            before = costs[0, 0]
+            elite, costs = self._best(np.hstack([ends, elite]), np.hstack([reached, costs]), _ELITE)
+            if not costs[0, 0] < before * (1 - 1 / self.objective.count):
+                break
+        return elite, costs

@@ -1,47 +1,97 @@
 """Bands, bootstrap samples and likelihood profiles. Each refit is a lane of one batch."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
-from gdjax.fitting import starts
-from gdjax.fitting.basis import least_squares
+from gdjax.fitting import starts, uncertainty
+from gdjax.fitting.basis import least_squares, weighted_system
 from gdjax.fitting.outcome import Outcome
-from gdjax.fitting.regression import Regression, flat_real
 from gdjax.fitting.residuals import Rows
+from gdjax.fitting.settling import settle
 from gdjax.methods.base import Stop
 from gdjax.problem.cells import PerCell
-from gdjax.problem.objective import Setup
+from gdjax.search.terrain import Terrain
 
 _NUMBERS_AT_ONCE = 1 << 24
 _REFINEMENTS, _FINER = 4, 33  # each round cuts a crossing's bracket into so many points
 _PROFILE_STEPS = np.array([*np.arange(0.25, 3.1, 0.25), 3.5, 4, 5, 6, 8, 12, 16, 32, 64, 256])
 
 
+def _above_zero(centre: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Edges that are symmetric in the logarithm, as a generalized linear model's are.
+
+    Where the error exceeds the prediction, that would put the upper one absurdly high.
+    """
+    relative = np.where(centre > 0, half / centre, np.inf)
+    capped = np.clip(relative, 1e-300, 1)
+    return np.array(
+        [np.maximum(centre, 0) * np.exp(-relative), centre + half * np.expm1(capped) / capped]
+    )
+
+
+def _new_counts(mean: np.ndarray, variance: np.ndarray, level: float) -> np.ndarray:
+    """Quantiles of a Poisson count whose mean is itself uncertain: a negative binomial."""
+    from scipy import stats
+
+    mean = np.maximum(mean, 1e-300)
+    shape = np.clip(mean**2 / variance, 1e-300, 1e9)
+    tails = np.array([[(1 - level) / 2], [(1 + level) / 2]])
+    return stats.nbinom.ppf(tails, shape, np.minimum(shape / (shape + mean), 1))
+
+
 def band(fit: Outcome, x: Any, level: float, noise: Any) -> tuple[Any, Any]:
-    """Around the prediction at `x`; with `noise` (a sigma), wide enough for a new point too."""
-    fitting, estimates = fit.fitting, fit.estimates
+    """Around the prediction at `x`; with `noise` (a standard deviation), for a new point."""
+    fitting, estimates, loss = fit.fitting, fit.estimates, fit.fitting.user.loss
     regression, shape = fitting.user.at(x)
+    point, unit, critical = estimates.point[0], estimates.point_unit[0], fit.critical_value(level)
     if fitting.basis is None:
-        slopes, centre = regression.linearized(estimates.point[0])
+        slopes, centre = regression.linearized(point, unit)
     else:
-        slopes, offset = fitting.basis.features(regression)
-        centre = slopes @ estimates.point[0] + offset
-    variance = np.abs(np.sum(slopes @ estimates.spread[0] * slopes, axis=1))
-    if noise is not None:
-        sigma = regression.per_value(np.broadcast_to(noise, shape).reshape(regression.seen.y.shape))
-        variance += (
-            np.abs(centre) if fit.setting.loss == "poisson" else estimates.variance[0] * sigma**2
-        )
-    half = fit.critical_value(level) * np.sqrt(variance)
-    low, high = (regression.shaped(fitting.link(centre + side), shape) for side in (-half, half))
-    return low, high
+        features, offset = fitting.basis.features(regression)
+        slopes, centre = features * unit, features @ point + offset
+    with np.errstate(all="ignore"):
+        size = np.abs(slopes).max(axis=1, initial=1e-300)
+        slopes = slopes / size[:, None]
+        error = size * np.sqrt(np.abs(np.sum(slopes @ estimates.spread[0] * slopes, axis=1)))
+        if loss.name == "poisson" and noise is not None:
+            edges = _new_counts(centre, error**2, level)
+        elif loss.name == "poisson":
+            edges = _above_zero(centre, critical * error)
+        elif loss.likelihood and not loss.logit:  # symmetric in the log-odds, as for `logistic`
+            odds, reach = centre / (1 - centre), np.exp(critical * error / (centre * (1 - centre)))
+            edges = 1 / (1 + 1 / np.array([odds / reach, odds * reach]))
+            edges = np.where((centre > 0) & (centre < 1), edges, np.clip(centre, 0, 1))
+        else:
+            if noise is not None:
+                own = np.broadcast_to(noise, shape).reshape(regression.seen.y.shape)
+                error = np.hypot(error, regression.per_value(own))
+            edges = fitting.link(centre + np.array([[-1], [1]]) * critical * error)
+    return regression.shaped(edges[0], shape), regression.shaped(edges[1], shape)
 
 
-def _setup(fit: Outcome, regression: Regression) -> Setup:
-    objective, setup, _ = regression.traced
-    threshold = np.asarray(fit.setting.threshold, objective.dtype)
-    return setup._replace(data=Rows(*setup.data)._replace(threshold=threshold))
+def _weights(fit: Outcome, counts: np.ndarray) -> np.ndarray:
+    user = fit.fitting.user
+    return np.repeat(counts, user.count // counts.shape[1], axis=1) * user.present
+
+
+def _solved(fit: Outcome, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Direct refits, and whether each has lost rank."""
+    assert (basis := fit.fitting.basis) is not None
+    features, y, weight = weighted_system(fit.fitting.user, basis)
+    roots = np.sqrt(_weights(fit, counts)) * weight
+    found = [least_squares(features * root[:, None], y * root, basis.accuracy) for root in roots]
+    blind = features.shape[1] - (fit.estimates.count[0] - fit.estimates.dof[0])
+    return np.array([one[0] for one in found]), np.array([len(one[2]) > blind for one in found])
+
+
+def _terrain(fit: Outcome, counts: np.ndarray) -> Terrain:
+    regression = fit.fitting.working
+    setup = fit.setup(regression)
+    weight = PerCell(_weights(fit, counts).astype(regression.traced[0].dtype))
+    setup = setup._replace(data=Rows(*setup.data)._replace(weight=weight))
+    return starts.least_squares_terrain(regression, setup, fit.fitting.hardware(True))
 
 
 def refit(fit: Outcome, counts: np.ndarray) -> np.ndarray:
@@ -49,38 +99,60 @@ def refit(fit: Outcome, counts: np.ndarray) -> np.ndarray:
 
     A refit that fails is a row of NaN.
     """
-    fitting = fit.fitting
-    weights = np.repeat(counts, fitting.user.count // counts.shape[1], axis=1)
-    if fitting.basis is not None and fitting.direct:
-        user = fitting.user
-        features, offset = fitting.basis.features(user)
-        roots = np.sqrt(weights) * (
-            1 if user.seen.sigma is None else user.per_value(1 / user.seen.sigma)
-        )
-        y = flat_real(user.seen.y) - offset
-        return np.array([least_squares(features * root[:, None], y * root)[0] for root in roots])
-    regression, setup = fitting.working, _setup(fit, fitting.working)
-    weight = PerCell(weights.astype(regression.traced[0].dtype))
-    setup = setup._replace(data=Rows(*setup.data)._replace(weight=weight))
-    terrain = starts.least_squares_terrain(regression, setup, fitting.hardware(True))
+    if fit.fitting.direct:
+        return _solved(fit, counts)[0]
     point = fit.estimates.point
-    ends = terrain.descend(
+    ends = _terrain(fit, counts).descend(
         np.repeat(point, len(counts), axis=0),
-        starts.units(regression, point),
+        starts.units(fit.fitting.working, point),
         np.arange(len(counts)),
     )
     return np.where((ends.status <= Stop.MAX_STEPS)[:, None], ends.x, np.nan)
 
 
-def bootstrap(fit: Outcome, samples: int, seed: int) -> np.ndarray:
-    """The user's parameters, fitted to each of `samples` resamplings of the rows."""
+class Bootstrap(dict[str, tuple[Any, Any]]):
+    """Intervals by name. Of `samples` resamplings, `failed` had no best fit."""
+
+    samples = failed = 0
+
+    @property
+    def note(self) -> str:
+        return (
+            f"{self.failed:,} of {self.samples:,} bootstrap refits failed or ran out of steps, so"
+            " the intervals may be too narrow. Compare them with method='profile'."
+        ) * bool(self.failed)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\nNote: {self.note}" if self.failed else super().__repr__()
+
+
+def bootstrap(fit: Outcome, level: float, samples: int, seed: int) -> Bootstrap:
+    """Percentiles of the fits to `samples` resamplings of the rows."""
     generator, rows = np.random.default_rng(seed), len(fit.setting.seen.y)
-    batches = np.array_split(
-        np.arange(samples), min(samples, 1 + samples * fit.setting.count // _NUMBERS_AT_ONCE)
-    )
-    chances = np.full(rows, 1 / rows)
-    points = [refit(fit, generator.multinomial(rows, chances, len(batch))) for batch in batches]
-    return fit.fitting.to_user(np.concatenate(points))
+    points, failed = [], 0
+    batches = min(samples, 1 + samples * fit.setting.count // _NUMBERS_AT_ONCE)
+    for batch in np.array_split(np.arange(samples), batches):
+        counts = generator.multinomial(rows, np.full(rows, 1 / rows), len(batch))
+        if fit.fitting.direct:
+            x, lost = _solved(fit, counts)
+            points.append(x[~lost])
+        else:
+            best = np.repeat(fit.estimates.point[None], len(batch), axis=0)
+            with np.errstate(all="ignore"):
+                found = settle(
+                    _terrain(fit, counts), fit.fitting.working, best, batch - batch[0], True
+                )
+            # One that ran off belongs in a tail, wherever it stopped.
+            points.append(found.x[found.status != Stop.NON_FINITE].astype(float))
+            lost = found.status != Stop.CONVERGED
+        failed += int(lost.sum())
+    values = fit.fitting.to_user(np.concatenate(points))
+    values = values if len(values) else np.full((1, values.shape[1]), np.nan)
+    result = Bootstrap(fit.pairs(*np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)))
+    result.samples, result.failed = samples, failed
+    if failed > samples * (1 - level) / 20:  # enough to move an edge
+        warnings.warn(result.note, RuntimeWarning, stacklevel=3)
+    return result
 
 
 def _errors(fit: Outcome) -> tuple[np.ndarray, np.ndarray]:
@@ -100,8 +172,8 @@ def _lost(fit: Outcome, values: np.ndarray) -> np.ndarray:
         return np.abs(values - best[:, None]) / errors[:, None]
 
     # Each held value starts twice: from the best fit, and from where the covariance points.
-    drift = np.nan_to_num(estimates.covariance[0] / errors[:, None] ** 2, posinf=0)
-    shifts = (values - best[:, None])[..., None] * drift[:, None]
+    drift = np.nan_to_num(fit.correlation * errors, posinf=0)
+    shifts = ((values - best[:, None]) / errors[:, None])[..., None] * drift[:, None]
     held = np.broadcast_to(np.eye(size, dtype=bool)[:, None], shifts.shape)
     others = np.clip(best + np.stack([0 * shifts, shifts]), low, high)
     points = np.where(held, values[..., None], others).reshape(-1, size)
@@ -110,14 +182,20 @@ def _lost(fit: Outcome, values: np.ndarray) -> np.ndarray:
         sides = np.where(held, values[..., None], side).reshape(-1, size)
         return PerCell(sides.astype(user.traced[0].dtype))
 
-    setup = _setup(fit, user)._replace(low=holding(low), high=holding(high))
+    setup = fit.setup(user)._replace(low=holding(low), high=holding(high))
     terrain = starts.least_squares_terrain(user, setup, fit.fitting.hardware(True))
     unit = starts.units(user, best[None])[0]
     ends = terrain.descend(points, unit, np.tile(np.arange(values.size), 2))
     costs = np.fmin.reduce(ends.cost.reshape(2, *values.shape))
-    deviance = fit.setting.count * (costs - estimates.cost[0]) * (1 + user.loss.likelihood)
+    level, bend = user.level(terrain.objective.dtype), 0.5 if user.loss.likelihood else 1.0
+    if user.loss.threshold:  # it rises more slowly than squares do, by its mean curvature
+        plain = starts.least_squares_terrain(user, fit.setup(user), terrain.hardware)
+        bend = plain.evaluate(uncertainty.spread, best[None], unit, np.zeros(1, int), size).bend[0]
     with np.errstate(all="ignore"):
-        return np.sqrt(np.maximum(np.nan_to_num(deviance, nan=np.inf), 0) / estimates.variance[0])
+        rise = estimates.count[0] * (costs.astype(float) - estimates.cost[0] / level / level) / bend
+        return np.sqrt(
+            np.maximum(np.nan_to_num(rise, nan=np.inf), 0) / (estimates.variance[0] / level / level)
+        )
 
 
 def _held_at(fit: Outcome, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

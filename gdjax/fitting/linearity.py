@@ -9,24 +9,21 @@ from jax.extend.core import JaxprEqn
 
 from gdjax.problem.jaxprs import interpret
 from gdjax.problem.layout import Layout
+from gdjax.problem.primitives import INDEXING, PRODUCTS, REARRANGING
 from gdjax.problem.program import Program
 
 _CONSTANT, _LINEAR, _OTHER = range(3)
-_KEEPS_LINEAR = frozenset({
-    "add", "add_any", "sub", "neg", "broadcast_in_dim", "reshape", "squeeze", "slice", "transpose",
-    "concatenate", "stack", "split", "unstack", "pad", "rev", "copy", "reduce_sum", "cumsum",
-    "real", "imag", "complex", "conj",
-})  # fmt: skip
-_PRODUCTS = frozenset({"mul", "dot_general", "conv_general_dilated"})
+_KEEPS_LINEAR = REARRANGING | {"add", "add_any", "sub", "neg", "copy"}
+_KEEPS_LINEAR |= {"real", "imag", "complex", "conj"}
 
 
 def _degree(equation: JaxprEqn, given: list[int]) -> int:
     name, highest = equation.primitive.name, max(given, default=_CONSTANT)
     if highest == _CONSTANT or name in _KEEPS_LINEAR:
         return highest
-    if name in _PRODUCTS:
+    if name in PRODUCTS:
         return min(sum(given), _OTHER)
-    if name in ("div", "gather", "dynamic_slice") and not any(given[1:]):
+    if name in {"div", *INDEXING} and not any(given[1:]):
         return given[0]
     if name == "select_n" and not given[0]:
         return highest
@@ -43,7 +40,7 @@ def linear_parameters(program: Program, layout: Layout) -> tuple[int, ...]:
         degrees = [
             _LINEAR if at in leaves else _CONSTANT for at in range(len(program.jaxpr.invars))
         ]
-        return interpret(program.jaxpr, degrees, _degree, lambda _: _CONSTANT)[0] < _OTHER
+        return interpret(program.jaxpr, degrees, _degree, lambda _: _CONSTANT, _OTHER)[0] < _OTHER
 
     chosen = list(range(len(layout.shapes)))
     if not jointly_linear(chosen):

@@ -51,6 +51,8 @@ def _cross_entropy(fitted: Array, y: Array, threshold: Array) -> Terms:
 def _cross_entropy_of_logit(fitted: Array, y: Array, threshold: Array) -> Terms:
     yes, no = jax.lax.logistic(fitted), jax.lax.logistic(-fitted)
     cost = y * jax.nn.softplus(-fitted) + (1 - y) * jax.nn.softplus(fitted)
+    for share in y, 1 - y:  # less the best that any fit could do, which is zero only for labels
+        cost += share * jnp.log(jnp.where(share > 0, share, 1))
     return cost, (1 - y) * yes - y * no, yes * no
 
 
@@ -59,8 +61,13 @@ class Loss:
     name: str
     terms: Callable[[Array, Array, Array], Terms]
     threshold: float = 0.0  # of a robust loss, in standard deviations: 95% efficient on noise
-    likelihood: bool = False  # it is minus a log-likelihood, which sets the noise level itself
+    likelihood: bool = False  # it is half a deviance, which sets the noise level itself
     logit: bool = False
+
+    @property
+    def efficiency(self) -> float:
+        """The variance of least squares over this loss's own, on Gaussian noise."""
+        return 0.95 if self.threshold else 1.0
 
     def check(self, y: np.ndarray, sigma: Any) -> None:
         if not self.likelihood:

@@ -1,27 +1,29 @@
 """`gdjax.fit_many`: one model fitted to many data sets, each a lane of one batch."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gdjax.errors import Error
-from gdjax.fitting import starts, uncertainty
+from gdjax.fitting import starts
 from gdjax.fitting.curve import formula_names, read_model
+from gdjax.fitting.dataset import numbers, read_dataset
 from gdjax.fitting.estimates import Estimates
-from gdjax.fitting.fitting import Fitting
-from gdjax.fitting.observations import numbers, read_observations
+from gdjax.fitting.fitting import Fitting, is_first_order
 from gdjax.fitting.outcome import Outcome, Setting
-from gdjax.fitting.regression import Regression, flat_real
+from gdjax.fitting.regression import Regression, flat_real, level_of
 from gdjax.fitting.residuals import Rows
+from gdjax.fitting.settling import settle
 from gdjax.methods.base import STATUSES, Stop
+from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.problem.cells import PerCell
 from gdjax.problem.layout import by_label
 from gdjax.problem.objective import Setup
 from gdjax.problem.problem import check_inside
 from gdjax.report.progress import Progress
-from gdjax.search.judge import judge
 from gdjax.search.options import Options
 
 if TYPE_CHECKING:
@@ -70,6 +72,38 @@ def _split_by_row(given: Any, count: int) -> tuple[Any, dict[str, np.ndarray]]:
     return {**arrays, **{name: array[0] for name, array in varying.items()}}, varying
 
 
+def _read_guess(
+    guess: Any, count: int, build: Callable[[Any], Regression]
+) -> tuple[Regression, dict[Any, np.ndarray]]:
+    """The model for one data set, and the guesses that vary by data set."""
+    one, varying = _split_by_row(guess, count)
+    if not varying:
+        return build(one), varying
+    if isinstance(one, Mapping):  # a row's own guess is checked with the others
+        one = {**one, **{name: np.nan_to_num(one[name]) for name in varying}}
+
+    def works(reading: Any) -> Regression | None:
+        with contextlib.suppress(Error):
+            regression = build(reading)
+            return regression if regression.trace else None
+        return None
+
+    # Where the data sets are as many as a parameter's entries, one array can mean either.
+    for name, values in varying.items() if isinstance(one, Mapping) and count > 1 else ():
+        others = {key: value for key, value in varying.items() if key != name}
+        for reading, rest in ({**one, name: values}, others), ({**one, **varying}, {}):
+            if values.ndim == 1 and count <= LARGEST_DENSE and (shared := works(reading)):
+                if not works(one):
+                    return shared, rest
+                raise Error(
+                    f"guess for {name} has {count} values, and there are {count} data sets. For an"
+                    f" array of {count} in each data set, give it the shape ({count}, {count}). For"
+                    f" one number in each, give it the shape ({count}, 1).",
+                    "guess",
+                )
+    return build(one), varying
+
+
 def _guesses(user: Regression, varying: Mapping[Any, np.ndarray], count: int) -> np.ndarray:
     parameters = user.parameters
     guess = np.tile(parameters.guess, (count, 1))
@@ -87,62 +121,60 @@ def _guesses(user: Regression, varying: Mapping[Any, np.ndarray], count: int) ->
     return guess
 
 
-def _setup(fitting: Fitting, ys: np.ndarray, sigma: Any) -> Setup:
+def _setup(fitting: Fitting, ys: np.ndarray, sigma: Any, gaps: Any) -> tuple[Setup, Any]:
+    """The setup with a cell for each data set, and their levels."""
     working, user = fitting.working, fitting.user
-    objective, setup, _ = working.traced
+    objective, setup = working.traced
     dtype, rows = objective.dtype, Rows(*setup.data)
-    y = flat_real(ys, 1).astype(dtype, copy=False)
+    y, precision = flat_real(ys, 1), working.precision
+    if gaps is not None:
+        present = user.per_value(~gaps, 1)
+        usual = np.ma.median(np.ma.array(y, mask=~present), axis=1).filled(np.nan)
+        enough = present.sum(axis=1) >= objective.size
+        y = np.where(enough[:, None], np.where(present, y, usual[:, None]), np.nan)
+        rows = rows._replace(weight=PerCell((present | ~enough[:, None]).astype(dtype)))
+    if sigma is not None:
+        precision = user.per_value(np.where((sigma > 0) & (sigma < np.inf), 1 / sigma, np.nan), 1)
+    level: Any = 1.0
     if user.loss.likelihood:  # an impossible value fails its own data set, like a NaN
         y = np.where((y < 0) | ((y > 1) & (user.loss.name != "poisson")), np.nan, y)
-    rows = rows._replace(y=PerCell(y))
-    if sigma is not None:
-        inverse = np.where((sigma > 0) & (sigma < np.inf), 1 / sigma, np.nan)
-        rows = rows._replace(precision=PerCell(user.per_value(inverse, 1).astype(dtype)))
-    return setup._replace(data=rows)
+    elif user.levelled:
+        weighted = y if user.seen.sigma is None else y * precision
+        level = level_of(np.abs(weighted) @ np.full(y.shape[1], 1 / y.shape[1]), dtype)
+        if (level != 1).any():
+            precision = precision / (level[:, None] if precision.ndim else level)
+    if precision is not working.precision:
+        rows = rows._replace(precision=PerCell(precision.astype(dtype)))
+    return setup._replace(data=rows._replace(y=PerCell(y.astype(dtype, copy=False)))), level
 
 
-def _solve(fitting: Fitting, setup: Setup, guess: np.ndarray) -> Estimates:
-    working, count, size = fitting.working, *guess.shape
+def _solve(fitting: Fitting, setup: Setup, guess: np.ndarray, level: Any) -> Estimates:
+    working, cells = fitting.working, np.arange(len(guess))
     points = fitting.first_points(setup, guess).astype(float, copy=False)
     hardware = fitting.hardware(True, many_cells=True)
     if working.loss.threshold and working.seen.sigma is None:
         setup, points = starts.with_robust_scale(working, setup, points, hardware)
-    flat, each = points.reshape(-1, size), points.shape[1]
-    plan = fitting.plan_from(working, working.traced[0], setup, np.nan_to_num(flat[:1]))
-    terrain = replace(plan.terrain(), hardware=hardware)
-    unit, cell = starts.units(working, flat), np.arange(count)
-    ends = terrain.descend(flat, unit, np.repeat(cell, each))
-    x, status, steps = ends.x, ends.status, ends.steps
-    if each > 1:
-        costs = np.nan_to_num(ends.cost, nan=np.inf).reshape(count, each)
-        best = cell * each + costs.argmin(axis=1)
-        x = x[best]
-        status = status[best]
-        steps = steps[best]
-        flat = flat[best]
-        unit = unit[best]
-
-    known = fitting.user.known_noise
-    errors = uncertainty.estimate(terrain, x, unit, cell, known)
-    # A run that moved to where its step vanishes and J has full rank needs no further proof.
-    suspect = (
-        (status == Stop.STALLED) | (steps == 0) | ~(errors.spread.pivot > uncertainty.DOUBTFUL)
+    plan = fitting.plan_from(working, working.traced[0], setup, np.nan_to_num(points[0, :1]))
+    terrain, escape = replace(plan.terrain(), hardware=hardware), plan.choice.automatic
+    found = settle(terrain, working, points, cells, escape)
+    failed = np.flatnonzero(found.status != Stop.CONVERGED)
+    failed = failed[np.isfinite(Rows(*setup.data).y.cells[failed]).all(axis=1)]
+    if failed.size and (moved := fitting.second_try(setup, guess, failed)) is not None:
+        again = settle(terrain, working, moved[:, None], failed, escape)
+        no_worse = ~(again.errors.spread.cost > found.errors.spread.cost[failed])
+        found.put(failed, again, (again.status == Stop.CONVERGED) & no_worse)
+    x = np.where((found.status == Stop.NON_FINITE)[:, None], np.nan, found.x.astype(float))
+    return Estimates.of(
+        fitting, x, found.errors, found.status, found.status == Stop.CONVERGED, level
     )
-    if working.loss.likelihood:
-        suspect |= errors.spread.cost < 1e-6  # or its likelihood runs off to a perfect fit
-    if (doubtful := np.flatnonzero(suspect & (status <= Stop.STALLED))).size:
-        verdicts = judge(
-            terrain, x[doubtful], flat[doubtful], unit[doubtful], doubtful, plan.choice.automatic
-        )
-        status[doubtful] = verdicts.status
-        if not plan.choice.method.textbook:
-            x[doubtful] = verdicts.x
-            errors.put(
-                doubtful,
-                uncertainty.estimate(terrain, x[doubtful], unit[doubtful], doubtful, known),
-            )
-    x = np.where((status == Stop.NON_FINITE)[:, None], np.nan, x)
-    return Estimates.of(fitting, x, errors, status, status == Stop.CONVERGED)
+
+
+def _mask(values: Any) -> Any:
+    """Also of a list of masked arrays."""
+    masked = np.ma.isMaskedArray(values) or (
+        isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+    )
+    return np.ma.getmaskarray(np.ma.array(values)) if masked else False
 
 
 def fit_many(
@@ -160,7 +192,7 @@ def fit_many(
     """Fit `model` to each row of `ys`, all at the same `x`. One bad row disturbs no other.
 
     The arguments are those of `fit`. A value in `guess` may have a leading axis with an
-    entry for each data set, and `sigma` may have the shape of `ys`.
+    entry for each data set, and `sigma` may have the shape of `ys`. Masked values are left out.
 
     >>> t = np.linspace(0, 5, 20)
     >>> rates = np.array([0.5, 1.0, 2.0])
@@ -174,34 +206,36 @@ def fit_many(
         raise Error(
             f"fit_many takes no {key}, except starts='auto'. Use fit for one data set.", key
         )
+    gaps, sigma_gaps = _mask(ys), _mask(sigma)
     plain = type(ys) is np.ndarray and ys.dtype.kind == "f"
     ys = ys if plain else numbers(ys, "ys")
     if ys.ndim < 2 or not ys.size:
         raise Error(f"ys needs a row for each data set, but has shape {ys.shape}.", "ys")
-    count = len(ys)
-    sigma = None if sigma is None else numbers(sigma, "sigma")
-    by_set = sigma is not None and sigma.ndim == ys.ndim
-    if sigma is not None and by_set:
+    by_set = sigma is not None and np.ndim(sigma) == ys.ndim
+    if by_set:
+        sigma = np.where(sigma_gaps, 1, numbers(sigma, "sigma"))
         if any(own not in (1, wanted) for own, wanted in zip(sigma.shape, ys.shape, strict=True)):
             raise Error(f"sigma has shape {sigma.shape}, but ys has {ys.shape}.", "sigma")
-        sigma = np.broadcast_to(sigma, ys.shape)
-    known = read_model(model)
-    seen = read_observations(
-        x,
-        np.zeros(ys.shape[1:], np.result_type(ys, float)),
-        1.0 if by_set else sigma,
-        None,
-        formula_names(known[0]),
-    )
-    guess, own_guess = _split_by_row(by_label(guess), count)
-    if isinstance(guess, Mapping):  # a row's own guess is checked with the others
-        guess = {**guess, **{name: np.nan_to_num(guess[name]) for name in own_guess}}
-    user = Regression.of(known, seen, guess, bounds, fixed, loss, checked.dtype)
+        sigma, gaps = np.broadcast_to(sigma, ys.shape), gaps | sigma_gaps
+    known, blank = read_model(model), np.zeros(ys.shape[1:], np.result_type(ys, float))
+    seen = read_dataset(x, blank, 1.0 if by_set else sigma, None, formula_names(known[0]))
+    rows = slice(None) if seen.rows is None else seen.rows  # those that a masked x leaves
+    gaps = np.broadcast_to(gaps, ys.shape)[:, rows] if np.any(gaps) else None
+    ys, sigma = ys[:, rows], sigma[:, rows] if by_set else None
+    if seen.gaps is not None:
+        gaps = np.broadcast_to(seen.gaps if gaps is None else gaps | seen.gaps, ys.shape)
+
+    def build(one: Any) -> Regression:
+        user = Regression.of(known, seen, one, bounds, fixed, loss, checked)
+        return replace(user, levelled=not is_first_order(checked))
+
+    user, own_guess = _read_guess(by_label(guess), len(ys), build)
     user.loss.check(seen.y, seen.sigma)
     with Progress(checked.progress, "fits") as bar, np.errstate(all="ignore"):
         fitting = Fitting(user, checked, progress=bar)
-        guesses = _guesses(user, own_guess, count)
+        guesses = _guesses(user, own_guess, len(ys))
         if fitting.basis is not None:
             guesses = np.zeros_like(guesses)
-        estimates = _solve(fitting, _setup(fitting, ys, sigma if by_set else None), guesses)
+        setup, level = _setup(fitting, ys, sigma, gaps)
+        estimates = _solve(fitting, setup, guesses, level)
     return Fits(Setting.of(fitting, 1.0), estimates, lambda: fitting)

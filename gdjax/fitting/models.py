@@ -73,7 +73,14 @@ class Weighted:
         return self.features(x) @ jnp.stack(list(weights))
 
     def __call__(self, x: Any, *weights: Any, **named: Any) -> Any:
-        total = self.total(x, [*weights, *named.values()])
+        columns = list(x.keys()) if isinstance(x, Mapping) or hasattr(x, "columns") else None
+        x = jnp.stack([jnp.asarray(x[name]) for name in columns], -1) if columns else jnp.asarray(x)
+        names = self.parameters(columns and list(map(str, columns)), x.shape or (1,))
+        if len(weights) > len(names) or set(named) != set(names[len(weights) :]):
+            raise Error(f"At this x, the model {self.name} takes {', '.join(names)}.", "model")
+        values = [*weights, *(named[name] for name in names[len(weights) :])]
+        x = x.astype(jnp.result_type(x, float))
+        total = self.total(jnp.atleast_1d(x), values).reshape(x.shape[:1])
         return jax.nn.sigmoid(total) if self.logit else total
 
 

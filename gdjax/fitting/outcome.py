@@ -1,7 +1,9 @@
 """What `Fit` and `Fits` share: named results, predictions, and a way back to the model."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,19 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.fitting.curve import read_model
+from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.fitting import Fitting
-from gdjax.fitting.observations import Observations
 from gdjax.fitting.regression import Regression
+from gdjax.fitting.residuals import Rows
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
+from gdjax.problem.objective import Setup
+from gdjax.problem.precision import unpickled
 from gdjax.report.shown import Shown
 from gdjax.search.options import Options
+
+_ARRAYS = ("x", "y", "sigma", "rows")  # of a dataset
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Setting:
     layout: Layout
     fixed: dict[str, np.ndarray]
     limits: np.ndarray
-    seen: Observations
+    seen: Dataset
 
     @classmethod
     def of(cls, fitting: Fitting, threshold: float) -> "Setting":
@@ -75,23 +82,25 @@ class Setting:
         bounds = {name: np.stack([low[name], high[name]], axis=-1) for name in low}
         guess = self.layout.unflatten(np.clip(0, *self.limits))
         model = read_model(self.spec)
-        user = Regression.of(model, self.seen, guess, bounds, self.fixed, self.loss, options.dtype)
+        user = Regression.of(model, self.seen, guess, bounds, self.fixed, self.loss, options)
         return Fitting(user, options, self.standardize)
 
     def to_record(self) -> dict[str, Any]:
         seen = self.seen
         record = {k: v for k, v in vars(self).items() if k not in ("fixed", "limits", "seen")}
-        about = {
-            "columns": list(seen.x),
-            "form": seen.form,
-            "y_name": seen.y_name,
-            "left_out": seen.left_out,
-        }
+        about = {f.name: getattr(seen, f.name) for f in fields(seen) if f.name not in _ARRAYS}
+        about["columns"] = list(seen.x)
         return {**record, "layout": self.layout.to_plain(), "fixed": self.fixed, "seen": about}
 
     def to_arrays(self) -> dict[str, Any]:
         x = {f"x{at}": column for at, column in enumerate(self.seen.x.values())}
-        return {**x, "y": self.seen.y, "sigma": self.seen.sigma, "limits": self.limits}
+        return {
+            **x,
+            "y": self.seen.y,
+            "sigma": self.seen.sigma,
+            "rows": self.seen.rows,
+            "limits": self.limits,
+        }
 
     @classmethod
     def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Setting":
@@ -102,7 +111,9 @@ class Setting:
             parameters=tuple(record["parameters"]),
             layout=Layout.from_plain(record["layout"]),
             fixed={name: np.array(value, float) for name, value in record["fixed"].items()},
-            seen=Observations(x, y=arrays["y"], sigma=arrays.get("sigma"), **about),
+            seen=Dataset(
+                x, y=arrays["y"], sigma=arrays.get("sigma"), rows=arrays.get("rows"), **about
+            ),
         )
 
 
@@ -120,14 +131,13 @@ class Outcome(Shown):
         rows = self._rows
         self.params = self._by_name(estimates.values, setting.fixed)
         self.stderr = self._by_name(estimates.stderr, {k: 0 * v for k, v in setting.fixed.items()})
-        self.covariance = estimates.covariance[rows]
         self.rss = estimates.rss[rows]
         self.chi2 = estimates.chi2[rows]
         self.r2 = estimates.r2[rows]
         self.aic = estimates.aic[rows]
         self.dof = estimates.dof[rows]
         self.cost = estimates.cost[rows]
-        self.rmse = np.sqrt(self.rss / setting.count)
+        self.rmse = np.sqrt(self.rss / estimates.count[rows])
 
     def _by_name(self, flat: np.ndarray, fixed: Mapping[str, np.ndarray]) -> dict[str, Any]:
         found = self.setting.layout.unflatten(flat[self._rows].copy())
@@ -154,11 +164,39 @@ class Outcome(Shown):
         flags = self.estimates.success[self._rows]
         return flags if flags.ndim else bool(flags)
 
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Over the fitted parameters. A variance can be too small or too large for a float."""
+        covariance, unit = self.estimates.covariance[self._rows], self.estimates.unit[self._rows]
+        if covariance.shape[-1] < unit.shape[-1]:  # too many parameters to have one
+            return covariance
+        with np.errstate(all="ignore"):
+            return covariance * unit[..., None] * unit[..., None, :]
+
     @property
     def correlation(self) -> np.ndarray:
-        errors = self.estimates.stderr[self._rows]
+        errors = self.estimates.relative_stderr[self._rows]
         with np.errstate(all="ignore"):
-            return self.covariance / (errors[..., None] * errors[..., None, :])
+            return self.estimates.covariance[self._rows] / errors[..., None] / errors[..., None, :]
+
+    def setup(self, regression: Regression) -> Setup:
+        """For refits of `regression`, under the threshold that a robust loss had in this fit."""
+        objective, setup = regression.traced
+        if not regression.loss.threshold:
+            return setup
+        threshold = self.setting.threshold / regression.level(objective.dtype)
+        rows = Rows(*setup.data)._replace(threshold=np.asarray(threshold, objective.dtype))
+        return setup._replace(data=rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The saved form, and with it the user's own model, which saving would leave out."""
+        import cloudpickle
+
+        model = None
+        # A loaded fit has no model, and some functions hold what cannot be pickled.
+        with contextlib.suppress(Exception):
+            model = cloudpickle.dumps(self.fitting) if self.setting.spec is None else None
+        return _unpickled, (type(self), self.to_record(), self.to_arrays(), model)
 
     @property
     def standardized(self) -> dict[str, Any] | None:
@@ -182,9 +220,9 @@ class Outcome(Shown):
         """A (low, high) for each fitted parameter, from its standard error."""
         values = self.estimates.values[self._rows]
         half = np.expand_dims(self.critical_value(level), -1) * self.estimates.stderr[self._rows]
-        return self._pairs(values - half, values + half)
+        return self.pairs(values - half, values + half)
 
-    def _pairs(self, low: np.ndarray, high: np.ndarray) -> dict[str, tuple[Any, Any]]:
+    def pairs(self, low: np.ndarray, high: np.ndarray) -> dict[str, tuple[Any, Any]]:
         lows, highs = map(self.setting.layout.unflatten, (low, high))
         return {name: (lows[name], highs[name]) for name in lows}
 
@@ -210,4 +248,15 @@ class Outcome(Shown):
         record: Mapping[str, Any], arrays: Mapping[str, Any]
     ) -> tuple[Setting, Estimates, Any]:
         setting = Setting.from_stored(record["setting"], storage.under("setting", arrays))
-        return setting, Estimates(**storage.under("estimates", arrays)), setting.rebuilt
+        return (
+            setting,
+            Estimates.from_arrays(storage.under("estimates", arrays), setting.count),
+            setting.rebuilt,
+        )
+
+
+def _unpickled(kind: Any, record: Any, arrays: Any, model: bytes | None) -> Outcome:
+    outcome: Outcome = kind.from_stored(record, arrays)
+    if model is not None:
+        outcome._find_fitting = functools.partial(unpickled, model)
+    return outcome

@@ -1,14 +1,21 @@
 """Among fits of equal cost (swapped terms, flipped signs, whole turns, aliases), the plainest."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from gdjax.fitting.guessing import Explorer
+from gdjax.fitting.swaps import STEPS, Swap, possible_swaps, swapped
 
 _MOST_REWRITTEN = 24  # parameters
 _POINTS_AT_ONCE = 1 << 18
+
+# From rows of fits: (fit, form, parameter) with the fit itself first, steps to take, what to hold.
+Others = Callable[[np.ndarray], tuple[np.ndarray, int, Any]]
+Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def _rewritings(explorer: Explorer, x: np.ndarray) -> Iterator[np.ndarray]:
@@ -34,69 +41,102 @@ def _rewritings(explorer: Explorer, x: np.ndarray) -> Iterator[np.ndarray]:
                 yield changed(places, -x[:, places])
     for at, whole in zip(phases, turn, strict=True):
         yield changed([at], x[:, at] + whole / 2)
-    for at in (at for at in free if prior.leaf[at] in roles.frequencies):
-        one_turn, power = roles.frequencies[prior.leaf[at]]
-        turns, sampling = prior.turns(at, x[:, at]), prior.sampling
-        alias = one_turn * np.abs((turns + sampling / 2) % sampling - sampling / 2) ** (1 / power)
-        yield changed([at], alias)
-        for phase, whole in zip(phases, turn, strict=True):
-            for part in np.arange(1, 8) / 8:
-                yield changed([at, phase], np.column_stack([alias, x[:, phase] + part * whole]))
+    for at in prior.having(roles.frequencies, np.array(free)):
+        one_turn, power, _ = roles.frequencies[prior.leaf[at]]
+        turns, sampling = prior.turns(at, x[:, at]), prior.sampling[prior.leaf[at]].turns
+        if (turns > sampling / 2).any():
+            folded = np.abs((turns + sampling / 2) % sampling - sampling / 2)
+            alias = one_turn * folded ** (1 / power)
+            yield changed([at], alias)
+            for phase, whole in zip(phases, turn, strict=True):
+                for part in np.arange(1, 8) / 8:
+                    yield changed([at, phase], np.column_stack([alias, x[:, phase] + part * whole]))
         for origin in (origin for origin in free if prior.leaf[origin] in roles.positions):
-            values = roles.positions[prior.leaf[origin]]
+            values = prior.positions[prior.leaf[origin]]
             period = np.ptp(values) / turns
             for part in 0, 0.5:
                 offset = (x[:, origin] + part * period - values.min()) % period
                 yield changed([origin], values.min() + offset)
-    for length in 1, 2, 3:
-        for i, j in itertools.combinations(range(len(free) - length + 1), 2):
-            if j - i >= length and (j - i) % length == 0:
-                left, right = free[i : i + length], free[j : j + length]
-                yield changed(left + right, x[:, right + left])
+
+
+def _from_guess(explorer: Explorer, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """For each parameter, how far it is from its guess; NaN if it has none."""
+    guess = explorer.guess[cells, None]
+    return 10 * np.log1p(np.abs(points - guess) / (np.abs(guess) + explorer.prior.typical))
 
 
 def _ornateness(explorer: Explorer, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Lower for positive values of ordinary size, near any guess, with terms in rising order."""
-    prior, guess = explorer.prior, explorer.guess[cells, None]
+    """Lower for positive values of ordinary size, near any guess."""
+    prior = explorer.prior
     phase = np.isin(prior.leaf, list(prior.roles.phases))
-    position = np.isin(prior.leaf, list(prior.roles.positions))
     drawn = np.isin(np.arange(len(phase)), explorer.searched)
     size = np.log1p(np.abs(points) / prior.typical)
     for at, leaf in enumerate(prior.leaf):
         if leaf in prior.roles.frequencies:  # the lowest alias of a period is the largest
             size[..., at] = np.log1p(prior.turns(at, points[..., at]))
-        elif (values := prior.roles.positions.get(leaf)) is not None:
+        elif (values := prior.positions.get(leaf)) is not None:
             outside = points[..., at] - np.clip(points[..., at], values.min(), values.max())
             size[..., at] = np.log1p(np.abs(outside) / np.ptp(values))
     score = np.where(phase, 0.1 * size, size + (points < 0) * np.where(drawn, 1.0, 0.7))
-    score = np.where(
-        np.isnan(guess),
-        score,
-        10 * np.log1p(np.abs(points - guess) / (np.abs(guess) + prior.typical)),
-    )
-    ordered = position if position.any() else drawn & ~phase
-    rising = np.arcsinh(points / prior.typical) * np.cumsum(ordered) * ordered
-    return score.sum(axis=-1) - 1e-3 * rising.sum(axis=-1)
+    distance = _from_guess(explorer, points, cells)
+    return np.where(np.isnan(distance), score, distance).sum(axis=-1)
 
 
-def plainest(explorer: Explorer, best: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """For each cell's `best` fit, the plainest equal one. `total` is the cost of a constant."""
-    best, active = best.copy(), np.arange(len(best))
-    eps = np.finfo(explorer.terrain.objective.dtype).eps
+def _improved(
+    explorer: Explorer, best: np.ndarray, cells: np.ndarray, others: Others, score: Score
+) -> None:
+    """Replace rows of `best` by equal fits of a lower `score`, until none of the `others` has one."""
+    eps = np.finfo(explorer.objective.dtype).eps
+    active = np.arange(len(best))
     for _ in range(2 * len(explorer.searched) + 2):
-        width = sum(1 for _ in _rewritings(explorer, best[active[:64]]))
+        width = others(best[active[:64]])[0].shape[1]
         moved = []
-        for cells in np.array_split(active, -(-len(active) * width // _POINTS_AT_ONCE)):
-            points = np.stack(list(_rewritings(explorer, best[cells])), axis=1)
-            points, costs = explorer.run(
-                points, cells, 20 if explorer.prior.roles.frequencies else 0
-            )
-            equal = costs <= costs[:, :1] * (1 + eps**0.5) + eps**1.25 * total[cells, None]
-            score = np.where(equal, _ornateness(explorer, points, cells), np.inf)
-            choice = np.nan_to_num(score, nan=np.inf).argmin(axis=1)
-            plainer = score[np.arange(len(cells)), choice] < score[:, 0] - 1e-6
-            best[cells[plainer]] = points[plainer, choice[plainer]]
-            moved.append(cells[plainer])
+        for rows in np.array_split(active, -(-len(active) * width // _POINTS_AT_ONCE)):
+            points, steps, held = others(best[rows])
+            points, costs = explorer.run(points, cells[rows], steps, held)
+            equal = costs <= costs[:, :1] * (1 + eps**0.5) + explorer.exact[cells[rows], None]
+            scores = np.nan_to_num(np.where(equal, score(points, cells[rows]), np.inf), nan=np.inf)
+            choice = scores.argmin(axis=1)
+            plainer = scores[np.arange(len(rows)), choice] < scores[:, 0] - 1e-6
+            best[rows[plainer]] = points[plainer, choice[plainer]]
+            moved.append(rows[plainer])
         if not (active := np.concatenate(moved)).size:
             break
+
+
+def plainest(explorer: Explorer, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """For each of the `best` fits, which belong to these cells, the plainest equal one."""
+    best, prior, objective = best.copy(), explorer.prior, explorer.objective
+    swaps = [
+        swap
+        for swap in possible_swaps(prior.roles, objective.layout, objective.projected)
+        if not explorer.guessed[np.array(swap.order) != np.arange(objective.size)].any()
+    ]
+    low, high = ([swap[side] for swap in swaps] for side in (0, 1))
+
+    def rewritten(x: np.ndarray) -> tuple[np.ndarray, int, Any]:
+        waves = prior.having(prior.sampling, explorer.searched)
+        aliased = any(
+            (prior.turns(at, x[:, at]) > prior.sampling[prior.leaf[at]].turns / 2).any()
+            for at in waves
+        )
+        return np.stack(list(_rewritings(explorer, x)), axis=1), 20 * aliased, False
+
+    def exchanged(x: np.ndarray) -> tuple[np.ndarray, int, Any]:
+        with_guess = np.isfinite(explorer.guess).any()
+        useful = [s for s in swaps if with_guess or (x[:, s.low] > x[:, s.high]).any()]
+        points, held = swapped(x, [Swap(0, 0, tuple(range(objective.size))), *useful])
+        return points, STEPS * bool(useful), held
+
+    def disorder(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        inversions = np.sum(points[..., low] > points[..., high], axis=-1)
+        return np.nansum(_from_guess(explorer, points, cells), axis=-1) + 1e-4 * inversions
+
+    ornateness = functools.partial(_ornateness, explorer)
+    _improved(explorer, best, cells, rewritten, ornateness)
+    if swaps:
+        before = best.copy()
+        _improved(explorer, best, cells, exchanged, disorder)
+        if (best != before).any():
+            _improved(explorer, best, cells, rewritten, ornateness)
     return best

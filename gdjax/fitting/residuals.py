@@ -24,8 +24,8 @@ class Rows(NamedTuple):
     """A fit's `Setup.data`. The first three are flat over the values of y, or one number."""
 
     y: Any
-    precision: Any  # 1 / sigma
-    weight: Any  # how often each value counts, in a bootstrap sample or a fold
+    precision: Any  # 1 / sigma, over the fit's level
+    weight: Any  # how often each value counts: not at all in a gap, or twice in a resampling
     threshold: Any  # of a robust loss
     inputs: Data  # the program's: fixed parameters, variables and captures
     order: Any = None  # of the rows, for minibatches
@@ -62,6 +62,7 @@ class Residuals(Objective):
     forward: bool = True  # the model has forward derivatives; if not, differences stand in
     projected: tuple[int, ...] = ()  # linear parameters, solved for exactly at each trial point
     bounded: bool = False  # some of those have bounds
+    geometric: tuple[int, ...] = ()  # parameters that move by factors
     batch: "Batch | None" = None
 
     shares_sites: ClassVar[bool] = False
@@ -76,52 +77,67 @@ class Residuals(Objective):
 
     def with_supported_modes(self, setup: Setup) -> "Residuals":
         x = np.zeros(self.size, self.dtype)
-        forward = derivatives.supports(self.program, self.columns, x, setup)
-        if forward and not self.program.smooth and self.size <= _MOST_SEPARATE_COLUMNS:
-            # In reverse mode, a NaN in the branch that `where` discards still spreads.
-            return replace(self, mode="forward")
-        return replace(super().with_supported_modes(setup), forward=forward)
+        trial = replace(self, forward=derivatives.supports(self.program, self.columns, x, setup))
+        # In reverse mode, a NaN in the branch that `where` discards still spreads.
+        if trial.forward and not self.program.smooth and self.size <= _MOST_SEPARATE_COLUMNS:
+            return trial.with_first_mode(("forward",), setup)
+        return trial.with_first_mode(("reverse", "forward"), setup)
 
     def predict(self, x: Array, setup: Setup) -> Array:
         return self.program(*self.layout.split(x), *Rows(*setup.data).inputs)[0]
 
-    def terms(self, fitted: Array, rows: Rows) -> Terms:
-        """Each value's share of the cost, with its slope and curvature in the prediction."""
-        if self.loss.likelihood:
-            cost, slope, weight = self.loss.terms(fitted, rows.y, rows.threshold)
-        else:
-            misfit = (fitted - rows.y) * rows.precision
-            cost, slope, weight = self.loss.terms(
-                misfit, jnp.zeros((), misfit.dtype), rows.threshold
-            )
-            slope, weight = slope * rows.precision, weight * rows.precision**2
-        share = rows.weight / fitted.size
+    def _compared(self, fitted: Array, rows: Rows) -> Array:
+        if not self.loss.likelihood:
+            fitted = (fitted - rows.y) * rows.precision
+        if jnp.ndim(rows.weight):  # the model need not be finite where there is no data
+            fitted = jnp.where(rows.weight > 0, fitted, 0.5 * self.loss.likelihood)
+        return fitted
+
+    def output(self, x: Array, setup: Setup) -> Array:
+        """What the loss is taken of: the misfits over sigma or, for a likelihood, the predictions."""
+        return self._compared(self.predict(x, setup), Rows(*setup.data))
+
+    def counted(self, rows: Rows) -> Any:
+        """How many values the mean loss is over."""
+        return jnp.sum(rows.weight) if jnp.ndim(rows.weight) else self.count
+
+    def terms(self, output: Array, rows: Rows) -> Terms:
+        """Each value's share of the cost, with its slope and curvature in the output."""
+        y = rows.y if self.loss.likelihood else jnp.zeros((), output.dtype)
+        cost, slope, weight = self.loss.terms(output, y, rows.threshold)
+        share = rows.weight / self.counted(rows)
         return cost * share, slope * share, weight * share
 
     def value(self, x: Array, setup: Setup) -> Array:
-        return jnp.sum(self.terms(self.predict(x, setup), Rows(*setup.data))[0])
+        return jnp.sum(self.terms(self.output(x, setup), Rows(*setup.data))[0])
 
     def _separable(self, most: int) -> bool:
         return self.forward and self.size <= most and not any(self.layout.shapes)
 
     def _partial(self, x: Array, setup: Setup, *which: int) -> Array:
-        """One derivative of the predictions. Alone, it skips the terms that lack its parameter."""
+        """One derivative of the output. Alone, it skips the terms that lack its parameter."""
+        rows, units = Rows(*setup.data), self.layout.split(setup.unit)
 
         def derivative(leaves: list[Array], which: tuple[int, ...]) -> Array:
             if not which:
-                return self.program(*leaves, *Rows(*setup.data).inputs)[0]
+                return self._compared(self.program(*leaves, *rows.inputs)[0], rows)
             at = which[0]
 
             def along(value: Array) -> Array:
                 return derivative([*leaves[:at], value, *leaves[at + 1 :]], which[1:])
 
-            return jax.jvp(along, (leaves[at],), (jnp.ones_like(leaves[at]),))[1]
+            return jax.jvp(along, (leaves[at],), (units[at],))[1]
 
         return derivative(self.layout.split(x), which)
 
     def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Any:
-        """The predictions' derivative in each parameter, or in `which`."""
+        """The output's derivative per unit of each parameter, or of those in `which`."""
         which = tuple(range(self.size)) if which is None else which
+        unit = setup.unit
+
+        def output(point: Array) -> Array:
+            return self.output(point, setup)
+
         if not self.forward:
             exact: Any = jnp.full((self.size, self.count), jnp.nan, x.dtype)
         elif self._separable(_MOST_SEPARATE_COLUMNS):
@@ -130,38 +146,43 @@ class Residuals(Objective):
             exact = jnp.stack([self._partial(x, setup, at) for at in range(self.size)])
         else:
             exact = derivatives.along_axes(
-                lambda axis: jax.jvp(lambda point: self.predict(point, setup), (x,), (axis,))[1],
-                x,
-                self.program.operations,
+                lambda axis: jax.jvp(output, (x,), (axis * unit,))[1], x, self.program.operations
             )
         if self.patched or not self.forward:
-            exact = self.with_patches().patch(
-                exact, lambda point: self.predict(point, setup), x, setup
-            )
+            estimate = self.differences(output, x, setup) * unit[:, None]
+            exact = jnp.where(jnp.isfinite(exact), exact, jnp.where(unit[:, None] > 0, estimate, 0))
         return exact if len(which) == self.size else exact[np.array(which)]
 
     def gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
         if not self.patched and self.mode != "differences":
             return super().gradient(x, setup)
-        cost, slope, _ = self.terms(self.predict(x, setup), Rows(*setup.data))
-        return jnp.sum(cost), self.columns(x, setup) @ slope
+        cost, slope, _ = self.terms(self.output(x, setup), Rows(*setup.data))
+        return jnp.sum(cost), jnp.asarray(self.columns(x, setup)) @ slope / setup.unit
+
+    def scale(self, x: Array, setup: Setup) -> Array:
+        """Projected and geometric parameters can cross hundreds of decades, so theirs follows."""
+        if not self.projected + self.geometric:
+            return setup.unit
+        follows = np.isin(np.arange(self.size), self.projected + self.geometric)
+        return jnp.where(follows & (x != 0) & (setup.unit > 0), jnp.abs(x), setup.unit)
 
     def gauss_newton(self, x: Array, setup: Setup) -> tuple[Array, Array, Array, Array]:
         """The point (with its linear parameters solved for), the cost, the gradient and J'WJ."""
         if self.projected:
             x = self._project(x, setup)
-        cost, slope, weight = self.terms(self.predict(x, setup), Rows(*setup.data))
-        matrix, gradient, [total] = gram(self.columns(x, setup), weight, slope, [cost])
+        cost, slope, weight = self.terms(self.output(x, setup), Rows(*setup.data))
+        columns = self.columns(x, setup._replace(unit=self.scale(x, setup)))
+        matrix, gradient, [total] = gram(columns, weight, slope, [cost])
         return x, total, gradient, matrix
 
     def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
         if not self._separable(_MOST_SEPARATE_PAIRS) or not self.exact_curvature:
             return super().hessian(x, setup)
-        fitted = self.predict(x, setup)
+        output = self.output(x, setup)
         (cost, slope, _), (_, bend, _) = jax.jvp(
             lambda values: self.terms(values, Rows(*setup.data)),
-            (fitted,),
-            (jnp.ones_like(fitted),),
+            (output,),
+            (jnp.ones_like(output),),
         )
         matrix, gradient, [total] = gram(
             self.columns(x, setup),
@@ -185,27 +206,43 @@ class Residuals(Objective):
             )
 
         base = with_linear(jnp.zeros(len(linear), x.dtype))
-        _, slope, weight = self.terms(self.predict(base, setup), Rows(*setup.data))
-        matrix, gradient, _ = gram(self.columns(base, setup, self.projected), weight, slope)
-        own = diagonal(matrix)
+        _, slope, weight = self.terms(self.output(base, setup), Rows(*setup.data))
+        exact = self.forward and not self.patched  # a difference needs a step of the right size
+        seed = jnp.ones_like(x) if exact else jnp.where(setup.unit > 0, setup.unit, 1)
+        columns = self.columns(base, setup._replace(unit=seed), self.projected)
+        # Their squares could overflow, so each is first brought to a size near one.
+        if isinstance(columns, list):
+            unit = 1 / jnp.stack(sums([jnp.abs(column) for column in columns]))
+            unit = jnp.where(unit < jnp.inf, unit, 0)
+            columns = [column * unit[at] for at, column in enumerate(columns)]
+        else:
+            unit = 1 / jnp.sum(jnp.abs(columns), axis=1)
+            unit = jnp.where(unit < jnp.inf, unit, 0)
+            columns = columns * unit[:, None]
+        matrix, gradient, _ = gram(columns, weight, slope)
+        own, unit = diagonal(matrix), unit * seed[linear]
         matrix += jnp.eye(len(linear), dtype=x.dtype) * (own * 64 * jnp.finfo(x.dtype).eps)
-        values, _ = solve(restrict(matrix, own > 0), -gradient)
+        values = solve(restrict(matrix, own > 0), -gradient)[0] * unit
         if self.bounded:
             low, high = setup.low[linear], setup.high[linear]
             free = (own > 0) & (values >= low) & (values <= high)
             held = jnp.where(free, 0, jnp.clip(values, low, high))
-            rest, _ = solve(restrict(matrix, free), -gradient - times(matrix, held))
+            pull = times(matrix, jnp.where(own > 0, held / unit, 0))
+            rest = solve(restrict(matrix, free), -gradient - pull)[0] * unit
             values = jnp.clip(jnp.where(free, rest, held), low, high)
         return with_linear(
             jnp.where(jnp.isfinite(values), values, jnp.clip(0, setup.low, setup.high)[linear])
         )
 
+    def spoiled(self, rows: Rows) -> Array:
+        """The cost of a constant model."""
+        constant = jnp.full_like(rows.y, 0 if self.loss.logit else jnp.mean(rows.y))
+        return jnp.sum(self.terms(self._compared(constant, rows), rows)[0])
+
     def natural_unit(self, x: Array, curvature: Array, setup: Setup) -> Array:
         """The change that would spoil the fit as much as a constant model does."""
-        rows = Rows(*setup.data)
-        constant = jnp.full_like(rows.y, 0 if self.loss.logit else jnp.mean(rows.y))
-        spoiled = jnp.sum(self.terms(constant, rows)[0])
-        unit = jnp.minimum(jnp.sqrt(spoiled / jnp.abs(curvature)), 1e3 * (jnp.abs(x) + setup.unit))
+        unit = setup.unit * jnp.sqrt(self.spoiled(Rows(*setup.data)) / jnp.abs(curvature))
+        unit = jnp.minimum(unit, 1e3 * (jnp.abs(x) + setup.unit))
         return jnp.where((unit > 0) & (curvature != 0), unit, setup.unit)
 
     def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
@@ -234,12 +271,12 @@ class Batch:
         chosen = rows.order[(first + jnp.arange(self.size, dtype=jnp.int32)) % self.rows]
         if self.small is None:
             weight = jnp.zeros(self.rows, x.dtype).at[chosen].set(self.rows / self.size)
-            rows = rows._replace(weight=jnp.repeat(weight, whole.count // self.rows))
+            rows = rows._replace(weight=rows.weight * jnp.repeat(weight, whole.count // self.rows))
             return whole.gradient(x, setup._replace(data=rows))
 
         def pick(values: Array) -> Array:
             return values.reshape(self.rows, -1)[chosen].ravel() if values.ndim else values
 
         inputs = [v[chosen] if at in self.variables else v for at, v in enumerate(rows.inputs)]
-        rows = Rows(pick(rows.y), pick(rows.precision), rows.weight, rows.threshold, tuple(inputs))
+        rows = Rows(*map(pick, rows[:3]), rows.threshold, tuple(inputs))
         return self.small.gradient(x, setup._replace(data=rows))

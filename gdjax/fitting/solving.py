@@ -1,13 +1,16 @@
 """Carrying out a fit: the estimates, and the search's own `Result` when it is asked for."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gdjax.fitting import uncertainty
-from gdjax.fitting.basis import solve_directly
+from gdjax.errors import Error
+from gdjax.fitting import starts, uncertainty
+from gdjax.fitting.basis import Basis, solve_directly
 from gdjax.fitting.estimates import Estimates
+from gdjax.fitting.finite import RunsOff, near_the_origin
 from gdjax.fitting.fitting import Fitting
 from gdjax.fitting.residuals import Rows
 from gdjax.methods.base import Stop
@@ -24,10 +27,9 @@ class Solved:
     search: Callable[[], Result]
 
 
-def _result(plan: Plan, survey: Survey, values: np.ndarray, covariance: np.ndarray) -> Result:
+def _result(plan: Plan, survey: Survey, values: np.ndarray, errors: np.ndarray) -> Result:
     """The search's result, whose figures show a few standard errors around the best fit."""
     region = plan.problem.region
-    errors = np.sqrt(np.abs(np.diagonal(covariance)))
     half = np.where((errors > 1e-9 * region.unit) & (errors < np.inf), 5 * errors, region.unit / 2)
     region = replace(
         region, low=values - half, high=values + half, guessed=np.zeros(len(half), bool)
@@ -35,31 +37,43 @@ def _result(plan: Plan, survey: Survey, values: np.ndarray, covariance: np.ndarr
     return Result.of(replace(plan, problem=replace(plan.problem, region=region)), survey)
 
 
+def _point_errors(estimates: Estimates) -> np.ndarray:
+    errors = np.sqrt(np.abs(np.diagonal(estimates.spread[0]))) * estimates.point_unit[0]
+    return errors if estimates.status[0] == Stop.CONVERGED else np.full(len(errors), np.nan)
+
+
 def _directly(fitting: Fitting) -> Solved:
     assert fitting.basis is not None
-    solution = solve_directly(fitting.user, fitting.basis)
-    done, point = np.zeros(1, np.int8), solution.in_basis[None]
+    user = fitting.user
+    solution = solve_directly(user, fitting.basis)
+    status, point = np.zeros(1, np.int8), solution.in_basis[None]
+    if solution.errors.undetermined.any() and user.seen.far_from_origin:
+        easy = near_the_origin(user)
+        with contextlib.suppress(Error):  # the model may not be finite there
+            if solve_directly(easy, Basis.of(easy, False)).errors.rank > solution.errors.rank:
+                status[0] = Stop.STALLED  # rounding has lost a feature
+    success = status == Stop.CONVERGED
     estimates = Estimates.of(
-        fitting, point, solution.errors, done, done == 0, solution.in_user[None]
+        fitting, point, solution.errors, status, success, user.level(), solution.in_user[None]
     )
 
     def search() -> Result:
-        regression = fitting.working if fitting.standardize else fitting.user
-        x, covariance = (
-            (point, estimates.spread)
+        regression = fitting.working if fitting.standardize else user
+        x, errors = (
+            (point, _point_errors(estimates))
             if fitting.standardize
-            else (estimates.values, estimates.covariance)
+            else (estimates.values, estimates.stderr[0])
         )
-        plan = fitting.plan_from(regression, *regression.traced[:2], x)
+        plan = fitting.plan_from(regression, *regression.traced, x)
         plan = replace(plan, choice=replace(plan.choice, name="direct"))
         zero, cost = np.zeros(1, np.int32), estimates.cost
         minima = Minima(zero, x, cost, 0 * cost, 0 * x, np.array([estimates.undetermined.any()]))
         survey = Survey(
-            RunTable(x, x, cost, zero, done, zero),
-            minima,
+            RunTable(x, x, cost, zero, status, zero - ~success),
+            minima.take(success),
             Effort(zero + 1, zero, zero == 0, zero + 1),
         )
-        return _result(plan, survey, x[0], covariance[0])
+        return _result(plan, survey, x[0], errors)
 
     return Solved(estimates, 1.0, search)
 
@@ -83,15 +97,18 @@ def solve_cells(fitting: Fitting, cells: range, total: int) -> tuple[Estimates, 
     """Search some of the `total` cells of the fit's plan. The survey is in the units that
     `Fit.search` shows: the user's, unless standardized features were asked for."""
     plan = fitting.plan
-    terrain = plan.terrain(total, fitting.progress)
+    terrain = replace(plan.terrain(total, fitting.progress), runs_off=RunsOff(fitting.working))
     survey = plan.search(terrain, cells)
+    if total == 1:  # a search puts the plainest fit first
+        survey = survey.with_earliest_best()
     x, _, status = survey.best
     success = np.bincount(survey.minima.cell, survey.is_global, len(cells)) > 0
     whole = replace(terrain, setup=terrain.setup._replace(method=()))
     with np.errstate(all="ignore"):
-        known, cell = fitting.user.known_noise, np.zeros(len(x), int)
-        errors = uncertainty.estimate(whole, x, plan.problem.region.unit, cell, known)
-        estimates = Estimates.of(fitting, x.astype(float), errors, status, success)
+        x = x.astype(float)
+        unit = starts.units(fitting.working, np.nan_to_num(x))
+        errors = uncertainty.estimate(whole, x, unit, np.zeros(len(x), int))
+        estimates = Estimates.of(fitting, x, errors, status, success, plan.problem.level)
     hidden = fitting.basis is not None and not fitting.standardize
     return estimates, _in_user_units(fitting, survey) if hidden else survey
 
@@ -101,22 +118,25 @@ def solve(fitting: Fitting) -> Solved:
         with np.errstate(all="ignore"):
             return _directly(fitting)
     estimates, survey = solve_cells(fitting, range(1), 1)
-    if not estimates.success[0] and (again := fitting.second_try()) is not None:
-        second = solve_cells(again, range(1), 1)
-        if second[0].success[0] and not second[0].cost[0] > estimates.cost[0]:
-            fitting, (estimates, survey) = again, second
+    if not estimates.success[0]:
+        guess = fitting.user.parameters.guess[None]
+        if (point := fitting.second_try(fitting.user.traced[1], guess, np.arange(1))) is not None:
+            second = solve_cells(again := fitting.from_guess(point[0]), range(1), 1)
+            was_finite = estimates.status[0] != Stop.NON_FINITE
+            if (second[0].success[0] or not was_finite) and not second[0].cost[0] > estimates.cost[
+                0
+            ]:
+                fitting, (estimates, survey) = again, second
     plan = fitting.plan
     threshold = Rows(*plan.problem.setup.data).threshold
 
     def search() -> Result:
         if fitting.basis is None or fitting.standardize:
-            covariance = estimates.spread[0] + np.where(
-                estimates.status[0] == Stop.CONVERGED, 0, np.nan
-            )
-            return _result(plan, survey, estimates.point[0], covariance)
-        objective, setup, _ = fitting.user.traced
+            return _result(plan, survey, estimates.point[0], _point_errors(estimates))
+        objective, setup = fitting.user.traced
         setup = setup._replace(data=Rows(*setup.data)._replace(threshold=threshold))
         shown = fitting.plan_from(fitting.user, objective, setup, survey.runs.start)
-        return _result(shown, survey, estimates.values[0], estimates.covariance[0])
+        return _result(shown, survey, estimates.values[0], estimates.stderr[0])
 
-    return Solved(estimates, float(threshold), search)
+    level = plan.problem.level if fitting.user.loss.threshold else 1
+    return Solved(estimates, float(threshold) * level, search)

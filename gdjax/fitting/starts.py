@@ -12,20 +12,20 @@ from gdjax.fitting.draws import Prior
 from gdjax.fitting.guessing import Explorer
 from gdjax.fitting.linearity import linear_parameters
 from gdjax.fitting.losses import SQUARED
+from gdjax.fitting.outliers import MAD_TO_SIGMA
 from gdjax.fitting.plainest import plainest
 from gdjax.fitting.regression import Regression, typed
 from gdjax.fitting.residuals import Residuals, Rows
 from gdjax.methods.base import default_tol
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.bounds import read_limits
-from gdjax.problem.cells import PerCell, at_cells
+from gdjax.problem.cells import PerCell
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import precision
-from gdjax.problem.region import magnitudes
+from gdjax.problem.region import magnitudes, read_scale
 from gdjax.search.terrain import Terrain
 
 _MOST_ROWS = 2000  # a search looks at a sample of larger data
-_MAD_TO_SIGMA = 1.4826
 
 
 def least_squares_terrain(regression: Regression, setup: Setup, hardware: Hardware) -> Terrain:
@@ -43,8 +43,8 @@ def units(regression: Regression, points: np.ndarray) -> np.ndarray:
     unit = magnitudes(points, regression.parameters.layout)
     if points.all():
         return unit
-    limits = regression.parameters
-    return np.where(points == 0, Prior.of(regression, limits.low, limits.high).typical, unit)
+    typical = regression.roles.typical[regression.parameters.layout.leaf_of_entries]
+    return np.where(points == 0, typical, unit)
 
 
 def explorer(
@@ -53,26 +53,40 @@ def explorer(
     guess: np.ndarray,
     hardware: Hardware,
     region: Any,
+    scale: Any,
     seed: int,
 ) -> Explorer:
     """`guess` has a row a cell. A partial guess holds; a full one is one candidate."""
-    generator = np.random.default_rng(seed)
-    parameters = regression.parameters
-    if len(regression.seen.y) > _MOST_ROWS and len(guess) == 1 and regression.rows_stand_alone:
-        rows = np.sort(generator.choice(len(regression.seen.y), _MOST_ROWS, replace=False))
-        regression = regression.on_rows(rows)
-        setup = regression.traced[1]
-    terrain = least_squares_terrain(regression, setup, replace(hardware, batched=True))
-    objective = regression.traced[0]
-    linear = linear_parameters(objective.program, objective.layout)
-    bounded = bool(np.isfinite([parameters.low[list(linear)], parameters.high[list(linear)]]).any())
-    terrain.objective = replace(objective, loss=SQUARED, projected=linear, bounded=bounded)
-    terrain.method = LevenbergMarquardt(terrain.method.bounded, undamped=linear)
+    parameters, objective = regression.parameters, regression.traced[0]
     low, high = read_limits(region, parameters.layout, "region")
-    prior = Prior.of(regression, np.maximum(low, parameters.low), np.minimum(high, parameters.high))
-    drawn = np.isnan(guess).any(axis=0) if np.isnan(guess).any() else np.ones(guess.shape[1], bool)
-    drawn[list(linear)] = False
-    return Explorer(terrain, prior, guess, np.flatnonzero(drawn), generator)
+    low, high = np.maximum(low, parameters.low), np.minimum(high, parameters.high)
+    log = read_scale(scale, (low > 0) & (100 * low < high), low, parameters.layout)
+    prior = Prior.of(regression, low, high, log)
+    linear = linear_parameters(objective.program, objective.layout)
+    others = np.setdiff1d(np.arange(objective.size), linear)
+    geometric = tuple(prior.having(prior.roles.prefactors, others))
+    bounded = bool(np.isfinite([parameters.low[list(linear)], parameters.high[list(linear)]]).any())
+    plain = least_squares_terrain(regression, setup, replace(hardware, batched=True))
+    terrain = replace(
+        plain,
+        objective=replace(
+            objective, loss=SQUARED, projected=linear, bounded=bounded, geometric=geometric
+        ),
+        method=LevenbergMarquardt(plain.method.bounded, linear, geometric),
+    )
+    missing = np.isnan(guess).any(axis=0)
+    drawn = others[missing[others]] if missing.any() else others
+    return Explorer(terrain, prior, guess, drawn, np.random.default_rng(seed))
+
+
+def searched_rows(regression: Regression, seed: int) -> Regression:
+    """What a search looks at first: a sample of large data, in the order of its variable."""
+    count, x = len(regression.seen.y), regression.x[0]
+    ordered = x.ndim > 1 or x.dtype.kind == "c" or bool((np.diff(x) >= 0).all())
+    if (count <= _MOST_ROWS and ordered) or not regression.rows_stand_alone:
+        return regression
+    rows = np.sort(np.random.default_rng(seed).choice(count, min(count, _MOST_ROWS), replace=False))
+    return regression.on_rows(rows if ordered else rows[np.argsort(x[rows], kind="stable")])
 
 
 def _without_outliers(search: Explorer, regression: Regression) -> Explorer:
@@ -91,27 +105,42 @@ def _without_outliers(search: Explorer, regression: Regression) -> Explorer:
     )
 
 
-def _best_fits(search: Explorer, count: int) -> np.ndarray:
-    """(cell, candidate, parameter): the plainest best fit, and others that might rival it."""
+def _best_fits(search: Explorer, whole: Explorer | None, count: int) -> np.ndarray:
+    """(cell, candidate, parameter): the plainest best fit, and others that might rival it.
+
+    `whole` is the same search on all rows, where `search` has only a sample of them.
+    """
     cells = np.arange(len(search.guess))
     if not search.searched.size:
         return search.run(search.fresh(cells, 1), cells, 0)[0]
     elite, costs = search.explore()
-    rows = Rows(*search.terrain.setup.data)
-    y = np.asarray(at_cells(rows.y, cells)) * np.asarray(at_cells(rows.precision, cells))
-    elite[:, 0] = plainest(search, elite[:, 0], np.broadcast_to(np.var(y, axis=-1), len(cells)))
     if len(cells) > 1:
-        return elite[:, :1]
-    close = costs[0] <= costs[0, 0] * (1 + 10 / max(1, count - elite.shape[-1]))
-    close[1:] &= costs[0, 1:] > default_tol(search.terrain.objective.dtype) ** 2 * np.var(y)
-    return elite[:, close]
+        return plainest(search, elite[:, 0], cells)[:, None]
+
+    def rivals(search: Explorer, elite: np.ndarray, costs: np.ndarray) -> tuple[Any, Any]:
+        close = costs[0] <= costs[0, 0] * (1 + 10 / max(1, count - elite.shape[-1]))
+        equal = costs[0] == costs[0, 0]
+        close &= equal | (costs[0] > 2 * search.exact)
+        # The last descents know no handicap, so a rival that lost by one must not enter them.
+        handicap = search.prior.handicap(elite[0], search.searched)
+        close &= ~(handicap > handicap[0] + 1)
+        return elite[:, close], equal[close]
+
+    elite, equal = rivals(search, elite, costs)
+    if whole is not None and whole.hints.places + whole.hints.waves:
+        search = whole
+        elite, equal = rivals(search, *search.refine(elite[:, : 1 + 2 * (count < 1e5)]))
+    elite[0, equal] = plainest(search, elite[0, equal], np.zeros(equal.sum(), int))
+    return elite
 
 
-def candidates(search: Explorer, regression: Regression, setup: Setup) -> np.ndarray:
+def candidates(
+    search: Explorer, whole: Explorer | None, regression: Regression, setup: Setup
+) -> np.ndarray:
     """(cell, candidate, parameter): starts for the final descents, which use the fit's own loss."""
-    found = [_best_fits(search, regression.count)]
+    found = [_best_fits(search, whole, regression.count)]
     if regression.loss.threshold and search.searched.size:
-        found.append(_best_fits(_without_outliers(search, regression), regression.count))
+        found.append(_best_fits(_without_outliers(search, regression), None, regression.count))
     if regression.loss.likelihood:
         # Least squares may predict a negative count; add a start at which the loss is finite.
         cells = np.arange(len(search.guess))
@@ -125,18 +154,17 @@ def candidates(search: Explorer, regression: Regression, setup: Setup) -> np.nda
 
 def _median_misfit(objective: Residuals, x: Array, setup: Setup) -> Array:
     rows = Rows(*setup.data)
-    misfit = jnp.abs(objective.predict(x, setup) - rows.y)
-    order = jnp.argsort(misfit)
-    typical = (misfit[order[(len(order) - 1) // 2]] + misfit[order[len(order) // 2]]) / 2
+    misfit = jnp.where(rows.weight > 0, jnp.abs(objective.output(x, setup)), jnp.inf)
+    order, count = jnp.argsort(misfit), jnp.asarray(objective.counted(rows), jnp.int32)
+    typical = (misfit[order[(count - 1) // 2]] + misfit[order[count // 2]]) / 2
     # An exact baseline says nothing of the noise: then ask the rows that set the parameters.
     squares = jnp.nan_to_num(jnp.asarray(objective.columns(x, setup))) ** 2
     shares = jnp.nan_to_num(squares / jnp.sum(squares, axis=1, keepdims=True))
     leverage = jnp.cumsum(jnp.sum(shares, axis=0)[order])
     telling = misfit[order[jnp.argmax(leverage >= leverage[-1] / 2)]]
     typical = jnp.where(typical < telling / 10, telling, typical)
-    return jnp.maximum(
-        typical, default_tol(x.dtype) * jnp.mean(jnp.abs(rows.y - jnp.median(rows.y)))
-    )
+    spread = jnp.mean(jnp.abs(rows.y - jnp.median(rows.y)) * rows.precision)
+    return jnp.maximum(typical, default_tol(x.dtype) * spread)
 
 
 def with_robust_scale(
@@ -153,7 +181,7 @@ def with_robust_scale(
     for _ in range(60):
         terrain = least_squares_terrain(regression, setup, hardware)
         misfits = terrain.evaluate(_median_misfit, flat, unit, cell).reshape(cells, each)
-        scale = np.fmin.reduce(misfits, axis=1) * _MAD_TO_SIGMA * regression.loss.threshold
+        scale = np.fmin.reduce(misfits, axis=1) * MAD_TO_SIGMA * regression.loss.threshold
         scale = np.where(scale > 0, scale, 1).astype(misfits.dtype)
         if (np.abs(scale - previous) <= 0.01 * scale).all():
             break

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from gdjax.problem.objective import Setup
+from gdjax.problem.region import OPEN
 
 
 class Stop(IntEnum):
@@ -104,7 +105,13 @@ def resolution(x: Any, unit: Any, floor: float) -> Any:
 
 def runaway(x: Array, setup: Setup) -> Array:
     """Whether `x` is so far out that no mistaken unit explains it."""
-    return jnp.any(jnp.abs(x) > (1e50 if x.dtype == np.float64 else 1e15) * setup.unit)
+    far = jnp.abs(x) / (1e50 if x.dtype == np.float64 else 1e15) > setup.unit
+    return jnp.any(far & is_open(setup.low, setup.high) & (setup.unit > 0))
+
+
+def is_open(low: Any, high: Any) -> Any:
+    """Whether a parameter has no limit on some side. A bound near the largest float is none."""
+    return high - low > (OPEN if high.dtype == np.float64 else 1e38)
 
 
 def first_true(*cases: tuple[Any, Stop]) -> Array:

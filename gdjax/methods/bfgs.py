@@ -21,7 +21,7 @@ class BFGS(QuasiNewton):
 
     H <- (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y, for a step s and a gradient change y.
 
-    H starts as the squared units, times s'y / y'Hy at the first update (Nocedal and Wright, 6.20).
+    H is kept per unit of each parameter. It starts as s'y / y'y at the first update (Nocedal and Wright, 6.20).
     Before each later update it grows by that same ratio, up to twofold (Al-Baali, 1998): BFGS
     alone takes hundreds of steps to recover from an H that a steep start made too small.
     """
@@ -38,9 +38,9 @@ class BFGS(QuasiNewton):
         gradient: Array,
         unit: Array,
     ) -> tuple[InverseHessian, Array, Array]:
+        step, change, gradient = step / unit, change * unit, gradient * unit
         product = dot(step, change)
-        first = jnp.where(use & ~curvature.scaled, product / dot(unit * change, unit * change), 0)
-        seed = first * unit**2
+        seed = jnp.where(use & ~curvature.scaled, product / dot(change, change), 0)
         pulled = times(curvature.matrix, change) + seed * change
         growth = jnp.where(use, jnp.clip(product / dot(change, pulled), 1, 2), 1)
         pulled *= growth
@@ -54,5 +54,5 @@ class BFGS(QuasiNewton):
             + other[:, None] * step
         )
         scaled = curvature.scaled | use
-        newton = jnp.where(scaled, times(matrix, gradient), unit**2 * gradient)
-        return InverseHessian(matrix, scaled), newton, scaled
+        newton = jnp.where(scaled, times(matrix, gradient), gradient)
+        return InverseHessian(matrix, scaled), newton * unit, scaled

@@ -60,6 +60,17 @@ def read_method(method: Any) -> tuple[str | None, dict[str, Any]]:
     return name, settings
 
 
+def refuse_settings(method: Any, learning_rate: Any) -> None:
+    """For a method that is not first-order."""
+    name, settings = read_method(method)
+    for setting in [*settings, *["learning_rate"] * (learning_rate is not None)]:
+        raise Error(
+            f"The method {name!r} chooses its own steps, and takes no {setting}. "
+            "Leave it out, or name a first-order method such as 'gd' or 'adam'.",
+            setting if setting == "learning_rate" else "method",
+        )
+
+
 def choose(
     method: Any,
     learning_rate: Any,
@@ -82,12 +93,7 @@ def choose(
             return Choice(*optimizers.from_object(method, layout, dtype, bounded), "optax", False)
         built = optimizers.named(name, settings, layout, dtype, bounded, max_steps)
         return Choice(*built, name, False)
-    for setting in settings:
-        raise Error(
-            f"The method {name!r} chooses its own steps, and takes no {setting}. "
-            "Leave it out, or name a first-order method such as 'gd' or 'adam'.",
-            setting if setting == "learning_rate" else "method",
-        )
+    refuse_settings(method, learning_rate)
     if automatic := name == "auto":
         name = "lbfgs" if layout.size > LARGEST_DENSE else "lm" if fitting else "bfgs"
     if name == "lm" and not fitting:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from gdjax.methods.base import Method, Run, Stop, first_true, resolution
+from gdjax.methods.base import Method, Run, Stop, first_true, is_open, resolution
 from gdjax.problem.objective import Objective, Setup
 from gdjax.problem.program import Program
 
@@ -66,8 +66,9 @@ class FirstOrder(Method):
 
         first_cost = jnp.where(fresh, cost, memory.first_cost)
         distance = jnp.max(jnp.abs(x) / setup.unit) / memory.first_size
-        boxed = jnp.all(jnp.isfinite(setup.high - setup.low))
-        climbed = (cost > first_cost) & (distance > jnp.where(last & ~boxed, 1e2, 1e8))
+        # In a finite box, nothing can run off.
+        distance = jnp.where(jnp.any(is_open(setup.low, setup.high)), distance, 0)
+        climbed = (cost > first_cost) & (distance > jnp.where(last, 1e2, 1e8))
         finite = jnp.isfinite(cost)
         status = first_true(
             (~finite & (fresh | (jnp.isnan(cost) & (distance < 1e2))), Stop.NON_FINITE),

@@ -9,6 +9,8 @@ from jax import Array
 _WRITTEN_OUT = 100
 _WRITTEN_OUT_FACTOR = 6  # a factorization has n**3 / 6 terms to compile
 
+platform = jax.make_user_context("cpu")  # that the program being traced will run on
+
 
 def dot(left: Array, right: Array) -> Array:
     return jnp.sum(left * right)
@@ -17,6 +19,8 @@ def dot(left: Array, right: Array) -> Array:
 def sums(terms: list[Any]) -> list[Array]:
     """Each vector's sum, in one pass that stores none of them."""
     terms = list(jnp.broadcast_arrays(*terms))
+    if platform.value != "cpu":  # on a GPU, one reduction of many overflows the shared memory
+        return [jnp.sum(term, axis=0) for term in terms]
     zeros = [jnp.zeros((), terms[0].dtype)] * len(terms)
     return jax.lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (0,))
 

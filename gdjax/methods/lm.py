@@ -26,9 +26,11 @@ class LevenbergMarquardt(TrustRegion):
 
     D remembers the diagonal of J'WJ, which makes steps free of units and holds back a parameter
     that is losing its effect. It forgets slowly, or long valleys would take thousands of steps.
+    A parameter whose unit is zero has no derivative, and so is held.
     """
 
     undamped: tuple[int, ...] = ()  # parameters that the objective solves for exactly
+    geometric: tuple[int, ...] = ()  # those that move by factors, in a scale of their own size
 
     def default_max_steps(self, size: int) -> int:
         return 2000
@@ -43,6 +45,15 @@ class LevenbergMarquardt(TrustRegion):
     def first_region(self, start: Array) -> Damping:
         amount, rise = jnp.array([1e-3, 2], start.dtype)
         return Damping(amount, rise, jnp.zeros_like(start))
+
+    def moved(self, x: Array, step: Array, setup: Setup) -> tuple[Array, Array]:
+        trial, move = super().moved(x, step, setup)
+        if not self.geometric:
+            return trial, move
+        by_factor = np.isin(np.arange(len(x)), self.geometric) & (setup.unit > 0) & (x != 0)
+        grown = self.project(x * jnp.exp(step * jnp.sign(x)), setup)
+        taken = jnp.log(grown / x) * jnp.sign(x)
+        return jnp.where(by_factor, grown, trial), jnp.where(by_factor, taken, move)
 
     def is_small(self, step: Array, model: Quadratic, size: Array, tol: Array) -> Array:
         # With noise in the data, the step is then about a millionth of a standard error.

@@ -46,9 +46,9 @@ class Newton(TrustRegion):
         eps, tiny = jnp.finfo(radius.dtype).eps, jnp.finfo(radius.dtype).tiny
 
         # A parameter far stiffer than the rest would round their eigenvalues away: shrink its unit.
-        stiffness = jnp.where(free, jnp.abs(diagonal(model.matrix)) * setup.unit**2, 0)
+        stiffness = jnp.where(free, jnp.abs(diagonal(model.matrix)), 0)
         allowed = jnp.min(jnp.where(stiffness > 0, stiffness, jnp.inf)) / eps**0.5
-        unit = setup.unit * jnp.sqrt(jnp.clip(allowed / stiffness, eps**2, 1))
+        unit = jnp.sqrt(jnp.clip(allowed / stiffness, eps**2, 1))
         gradient = jnp.where(free, model.gradient * unit, 0)
         matrix = jnp.where(free[:, None] & free, model.matrix * unit * unit[:, None], 0)
         magnitude = jnp.max(jnp.abs(matrix)) + jnp.max(jnp.abs(gradient)) / radius + tiny

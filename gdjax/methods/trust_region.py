@@ -14,7 +14,7 @@ from gdjax.problem.objective import Setup
 
 
 class Quadratic(NamedTuple):
-    """A model of the cost around `x`."""
+    """A model of the cost around `x`, per `Objective.scale` of each parameter."""
 
     x: Array
     cost: Array
@@ -25,7 +25,8 @@ class Quadratic(NamedTuple):
 class Trust(NamedTuple):
     gradient: Array
     matrix: Array
-    promised: Array  # the decrease that the model predicts for the trial step
+    move: Array  # to the trial point
+    promised: Array  # the decrease that the model predicts for that
     region: Any  # the method's own measure of how far the model holds
 
 
@@ -43,8 +44,13 @@ class TrustRegion(Method):
     def propose(
         self, model: Quadratic, free: Array, region: Any, gain: Array, setup: Setup
     ) -> tuple[Array, Any, Array]:
-        """The next step, the region after a step with this `gain` (NaN at the start), and
-        whether the step is the model's own minimum rather than cut short."""
+        """The next step in the model's scale, the region after a step with this `gain` (NaN at
+        the start), and whether the step is the model's own minimum rather than cut short."""
+
+    def moved(self, x: Array, step: Array, setup: Setup) -> tuple[Array, Array]:
+        """Where `step` leads within the bounds, and the part of it that was taken."""
+        trial = self.project(x + step * setup.unit, setup)
+        return trial, jnp.where(setup.unit > 0, (trial - x) / setup.unit, 0)
 
     def is_small(self, step: Array, model: Quadratic, size: Array, tol: Array) -> Array:
         """Whether a step to the model's minimum shows convergence."""
@@ -52,7 +58,7 @@ class TrustRegion(Method):
 
     def init(self, start: Array, setup: Setup) -> Trust:
         matrix = jnp.zeros((start.size, start.size), start.dtype)
-        return Trust(jnp.zeros_like(start), matrix, matrix[0, 0], self.first_region(start))
+        return Trust(matrix[0], matrix, matrix[0], matrix[0, 0], self.first_region(start))
 
     def step(self, objective: Any, run: Run, trust: Trust, setup: Setup) -> tuple[Run, Trust]:
         tried = self.model(objective, run.trial, setup)
@@ -60,7 +66,7 @@ class TrustRegion(Method):
         sound = jnp.isfinite(jnp.sum(tried.gradient) + jnp.sum(jnp.sum(tried.matrix, axis=0)))
         # Where rounding hides the fall, trust the model as long as the slope keeps shrinking.
         noise = 64 * jnp.finfo(fall.dtype).eps * jnp.abs(run.cost)
-        slope = dot(tried.gradient, run.trial - run.x)
+        slope = dot(tried.gradient, trust.move)
         hidden = (jnp.abs(fall) <= noise) & (jnp.abs(slope) < trust.promised)
         gain = jnp.where(hidden, 1, fall / trust.promised)
         accept = fresh | ((trust.promised > 0) & (gain > 1e-4) & (sound | self.patches))
@@ -68,13 +74,13 @@ class TrustRegion(Method):
 
         kept = Quadratic(run.x, run.cost, trust.gradient, trust.matrix)
         model = jax.tree.map(lambda new, old: jnp.where(accept, new, old), tried, kept)
+        setup = setup._replace(unit=objective.scale(model.x, setup))
         free = self.free(model.x, model.gradient, setup)
         step, region, whole = self.propose(model, free, trust.region, gain, setup)
-        trial = self.project(model.x + step, setup)
-        move = trial - model.x
+        trial, move = self.moved(model.x, step, setup)
         promised = -dot(move, model.gradient + times(model.matrix, move) / 2)
 
-        size = resolution(model.x, setup.unit, self.floor)
+        size = jnp.where(setup.unit > 0, resolution(model.x / setup.unit, 1, self.floor), 0)
         small = self.is_small(step, model, size, setup.tol)
         met = self.meets_tolerance(model.x - run.x, whole & small, setup)
         steps = run.steps + accept
@@ -90,7 +96,7 @@ class TrustRegion(Method):
         trial = jnp.where(status == Stop.RUNNING, trial, model.x)
         return (
             Run(model.x, model.cost, trial, steps, status),
-            Trust(model.gradient, model.matrix, promised, region),
+            Trust(model.gradient, model.matrix, move, promised, region),
         )
 
     @property

@@ -10,14 +10,12 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
+from gdjax.problem.primitives import CALLS, CUSTOM_RULES
+
 Fact = TypeVar("Fact")
 
-CUSTOM_RULES = frozenset({"custom_jvp_call", "custom_vjp_call"})
-_CALLS = CUSTOM_RULES | {"jit", "closed_call", "remat2", "checkpoint"}
-_COSTLY = frozenset(
-    {"sin", "cos", "tan", "exp", "expm1", "log", "log1p", "pow", "tanh", "logistic", "erf", "erfc"}
-    | {"sinh", "cosh", "asin", "acos", "atan", "atan2", "lgamma"}
-)
+_COSTLY = "sin cos tan exp expm1 log log1p tanh logistic erf erfc sinh cosh asin acos atan atan2"
+_WEIGHTS = {**dict.fromkeys([*_COSTLY.split(), "lgamma"], 12), "pow": 36}
 _ASSUMED_TRIPS = 100  # a while loop's length is unknown until it runs
 
 # JAX hands out the same inner program for every call of a jitted library function.
@@ -43,6 +41,44 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from equations(_opened(inner)[0])
 
 
+def inner_constants(jaxpr: Jaxpr) -> Iterator[Any]:
+    for equation in equations(jaxpr):
+        for inner in _inner(equation):
+            yield from _opened(inner)[1]
+
+
+def holds_state(equation: JaxprEqn) -> bool:
+    """Whether it makes, reads or writes a mutable reference."""
+    atoms = [*equation.invars, *equation.outvars]
+    return any(isinstance(atom.aval, jax.ref.AbstractRef) for atom in atoms)
+
+
+def rewritten(jaxpr: Any, rule: Callable[[JaxprEqn], JaxprEqn]) -> Any:
+    """A copy that owns its constants, with `rule` applied to each equation at any depth."""
+    if isinstance(jaxpr, tuple) and any(isinstance(item, Jaxpr | ClosedJaxpr) for item in jaxpr):
+        return tuple(rewritten(item, rule) for item in jaxpr)
+    if not isinstance(jaxpr, Jaxpr | ClosedJaxpr):
+        return jaxpr
+    inner, consts = _opened(jaxpr)
+    changed = [
+        rule(
+            e.replace(params={key: rewritten(value, rule) for key, value in e.params.items()})
+            if any(_inner(e))
+            else e
+        )
+        for e in inner.eqns
+    ]
+    inner = inner.replace(eqns=changed)
+    owned = [np.array(const) if isinstance(const, np.ndarray) else const for const in consts]
+    return ClosedJaxpr(inner, owned) if isinstance(jaxpr, ClosedJaxpr) else inner
+
+
+def calling(function: Callable[..., Any], equation: JaxprEqn) -> JaxprEqn:
+    """`equation` as a call of `function`, which must trace to one equation itself."""
+    [call] = jax.make_jaxpr(function)(*(atom.aval for atom in equation.invars)).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
 def operations(jaxpr: Jaxpr) -> int:
     """A rough count of the arithmetic in one evaluation."""
     total = 0
@@ -58,7 +94,7 @@ def operations(jaxpr: Jaxpr) -> int:
             summed = equation.params["dimension_numbers"][0][0]
             total += math.prod(shapes[0]) * math.prod(left.shape[axis] for axis in summed)
         else:
-            total += sum(map(math.prod, shapes)) * (12 if name in _COSTLY else 1)
+            total += sum(map(math.prod, shapes)) * _WEIGHTS.get(name, 1)
     return total
 
 
@@ -112,8 +148,12 @@ def interpret(
     inputs: Sequence[Fact],
     rule: Callable[[JaxprEqn, list[Fact]], Fact],
     constant: Callable[[Any], Fact],
+    unknown: Fact,
 ) -> list[Fact]:
-    """Carry facts from a program's inputs (its constvars first) to its outputs, through calls."""
+    """Carry facts from a program's inputs (its constvars first) to its outputs, through calls.
+
+    What depends on more than its inputs, such as the contents of a reference, is `unknown`.
+    """
     facts = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
     def read(atom: Any) -> Fact:
@@ -121,9 +161,11 @@ def interpret(
 
     for equation in jaxpr.eqns:
         given = [read(atom) for atom in equation.invars]
-        if equation.primitive.name in _CALLS:
+        if equation.primitive.name in CALLS:
             inner, consts = _opened(next(_inner(equation)))
-            results = interpret(inner, [*map(constant, consts), *given], rule, constant)
+            results = interpret(inner, [*map(constant, consts), *given], rule, constant, unknown)
+        elif equation.effects or holds_state(equation):
+            results = [unknown] * len(equation.outvars)
         else:
             results = [rule(equation, given)] * len(equation.outvars)
         facts.update(zip(equation.outvars, results, strict=True))

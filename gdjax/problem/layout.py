@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdjax.errors import Error
+from gdjax.errors import Error, refuse_units
 
 Path = tuple[str | int, ...]
 
@@ -38,6 +38,8 @@ def by_label(values: Any) -> Any:
 
 def real_array(value: Any, key: str, dtype: Any = np.float64) -> np.ndarray:
     """`value` as real numbers, or an error that names the argument `key`."""
+    if not isinstance(value, float) and type(value) is not np.ndarray:
+        refuse_units(value, key, key)
     try:
         array = np.asarray(value)
         if array.dtype.kind not in "cSUMm" and value is not None:
@@ -90,6 +92,10 @@ class Layout:
     @property
     def size(self) -> int:
         return self.slices[-1].stop
+
+    @property
+    def leaf_of_entries(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.shapes)), list(map(math.prod, self.shapes)))
 
     def name(self, index: int) -> str:
         """The label of one entry of the flat vector."""

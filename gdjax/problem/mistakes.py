@@ -71,10 +71,9 @@ def explain(failure: Exception, what: str) -> Error:
 
 
 def _whole_numbers(value: Any) -> np.ndarray | None:
-    is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(
-        value.dtype, jax.dtypes.prng_key
-    )
-    return None if is_key or np.asarray(value).dtype.kind not in "iub" else np.asarray(value)
+    dtype = getattr(value, "dtype", np.dtype(type(value)))
+    whole = isinstance(dtype, np.dtype) and dtype.kind in "iub" and not isinstance(value, jax.Ref)
+    return np.asarray(value) if whole else None
 
 
 def _check_index(equation: JaxprEqn, index: np.ndarray | None, axis: int) -> None:
@@ -124,4 +123,4 @@ def check_indices(jaxpr: Jaxpr, values: Sequence[Any]) -> None:
 
     `values` holds the program's inputs, with None for those that vary.
     """
-    interpret(jaxpr, [_whole_numbers(value) for value in values], _index_arithmetic, _whole_numbers)
+    interpret(jaxpr, list(map(_whole_numbers, values)), _index_arithmetic, _whole_numbers, None)

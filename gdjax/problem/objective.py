@@ -1,5 +1,6 @@
 """What methods descend: a flat cost with its derivatives, and the values it is run with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -25,6 +26,7 @@ class Setup(NamedTuple):
     step_tol: Any = None
     max_steps: Any = None
     method: Data = ()  # the method's own numbers, such as a learning rate
+    max_trials: Any = None  # a budget that counts rejected steps too
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,14 @@ class Objective:
 
     def with_supported_modes(self, setup: Setup) -> Self:
         """This objective, with the first mode of differentiation that JAX can take of it."""
+        return self.with_first_mode(("reverse", "forward"), setup)
+
+    def with_first_mode(self, modes: tuple[Mode, ...], setup: Setup) -> Self:
         x = np.zeros(self.size, self.dtype)
-        modes: tuple[Mode, ...] = ("reverse", "forward")
         for mode in modes:
             trial = replace(self, mode=mode)
             if derivatives.supports(self.program, trial.gradient, x, setup):
-                exact = derivatives.supports(self.program, trial.curvature_along, x, x, setup)
+                exact = derivatives.supports(self.program, trial.curvature_ahead, x, setup)
                 return replace(trial, exact_curvature=exact)
         return replace(self, mode="differences", exact_curvature=False)
 
@@ -82,23 +86,25 @@ class Objective:
             slope = derivatives.along_axes(along, x, self.operations)
         else:
             value, slope = cost(x), jnp.full_like(x, jnp.nan)
-        return value, self.patch(slope, cost, x, setup)
+        if self.patched or self.mode == "differences":
+            slope = jnp.where(jnp.isfinite(slope), slope, self.differences(cost, x, setup))
+        return value, slope
 
     def natural_unit(self, x: Array, curvature: Array, setup: Setup) -> Array:
-        """Each parameter's unit at `x`, where the Hessian's diagonal is `curvature`."""
+        """Each parameter's unit at `x`, where the diagonal of `hessian` is `curvature`."""
+        return setup.unit
+
+    def scale(self, x: Array, setup: Setup) -> Array:
+        """The change of each parameter by which a quadratic model at `x` measures its steps."""
         return setup.unit
 
     def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
         """What a first-order method follows at `step`; a fit may use a batch of its rows."""
         return self.gradient(x, setup)
 
-    def patch(self, exact: Array, function: Any, x: Array, setup: Setup) -> Array:
-        if not self.patched and self.mode != "differences":
-            return exact
-        estimate = derivatives.differences(
-            function, x, setup.unit, setup.low, setup.high, self.operations
-        )
-        return jnp.where(jnp.isfinite(exact), exact, estimate)
+    def differences(self, function: Callable[[Array], Array], x: Array, setup: Setup) -> Array:
+        box, careful = (setup.low, setup.high), not self.patched
+        return derivatives.differences(function, x, setup.unit, box, self.operations, careful)
 
     def curvature_along(self, x: Array, direction: Array, setup: Setup) -> Array:
         """The Hessian times `direction`."""
@@ -109,13 +115,22 @@ class Objective:
         if self.exact_curvature:
             return jax.jvp(slope, (x,), (direction,))[1]
         length = 8 / jnp.max(jnp.abs(direction) / derivatives.difference_steps(x, setup.unit))
-        return derivatives.difference(slope, x, length * direction, setup.low, setup.high) / length
+        box, careful = (setup.low, setup.high), not self.patched
+        return derivatives.difference(slope, x, length * direction, box, careful) / length
+
+    def curvature_ahead(self, x: Array, setup: Setup) -> Array:
+        return self.curvature_along(x, x, setup)
 
     def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
-        """The cost, its gradient and its Hessian."""
+        """The cost, its gradient and its Hessian, per unit of each parameter.
+
+        In the parameters' own units, second derivatives leave the floats' range beyond 1e±154.
+        """
+        unit = setup.unit
         columns = derivatives.along_axes(
-            lambda axis: self.curvature_along(x, axis, setup), x, self.operations
+            lambda axis: unit * self.curvature_along(x, axis * unit, setup), x, self.operations
         )
         if not self.exact_curvature:
             columns = (columns + columns.T) / 2
-        return *self.gradient(x, setup), columns
+        cost, gradient = self.gradient(x, setup)
+        return cost, gradient * unit, columns

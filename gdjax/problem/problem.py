@@ -32,6 +32,10 @@ class Problem:
     starts: np.ndarray | None  # those the user gave
     title: str  # the formula or the function's name
     notes: tuple[str, ...] = ()
+    level: float = 1.0  # the user's cost is the objective's, times the square of this
+
+    def in_users_measure(self, costs: np.ndarray) -> np.ndarray:
+        return costs if self.level == 1 else costs.astype(float) * self.level * self.level
 
     @property
     def layout(self) -> Layout:

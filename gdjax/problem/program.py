@@ -4,6 +4,8 @@ The function is traced on every call, and what it captured is lifted into argume
 data is never stale, and a function that differs only in its numbers compiles nothing.
 """
 
+import os
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -13,17 +15,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+from jax.extend.core import (
+    ClosedJaxpr,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Var,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+)
 
-from gdjax.problem import jaxprs
+from gdjax.problem import jaxprs, primitives
+from gdjax.problem.division import with_safe_division
 from gdjax.problem.mistakes import check_indices
 
 _KEPT_PROGRAMS = 128
-_KINKS = frozenset(
-    {"abs", "max", "min", "sign", "floor", "ceil", "round", "clamp", "rem", "sort", "cond"}
-    | {"gt", "ge", "lt", "le", "eq", "ne", "reduce_max", "reduce_min", "argmax", "argmin"}
-    | {"custom_vjp_call", "stop_gradient", "pure_callback"}
-)
+_JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
+
+# Each new value makes JAX forget what it has traced, for as long as that value holds.
+_generation = jax.make_user_context()
 
 Data = tuple[Any, ...]
 
@@ -39,13 +49,23 @@ class Program:
         self.numbers = numbers
         self.outputs: list[Any] = [v.aval for v in jaxpr.outvars]
         self.primitives = frozenset(e.primitive.name for e in jaxprs.equations(jaxpr))
-        self.smooth = not self.primitives & _KINKS
+        self.smooth = self.primitives <= primitives.SMOOTH
         self.operations = max(1, jaxprs.operations(jaxpr))
         self.supported: dict[Hashable, bool] = {}  # the derivatives that have been tried
 
     @cached_property
     def _function(self) -> Callable[..., list[Any]]:
-        return jaxpr_as_fun(ClosedJaxpr(self.jaxpr, ()))
+        return jaxpr_as_fun(ClosedJaxpr(jaxprs.rewritten(self.jaxpr, with_safe_division), ()))
+
+    @cached_property
+    def text(self) -> str:
+        """What it computes, in words that are the same in any process."""
+        return re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(self.jaxpr))
+
+    @cached_property
+    def constants(self) -> list[Hashable]:
+        """Digests of the arrays that its inner functions captured, which `text` does not show."""
+        return list(map(jaxprs.digest, jaxprs.inner_constants(self.jaxpr)))
 
     def spread(self, arguments: Sequence[Any]) -> list[Any]:
         """One value for each input of the jaxpr; the lifted numbers travel as one last array."""
@@ -66,8 +86,11 @@ def trace(
 
     The first `parameters` inputs are those that will be differentiated.
     """
-    # make_jaxpr caches on the function's identity, which would keep stale captures.
-    closed = jax.make_jaxpr(lambda *values: function(*values))(*inputs)
+    closed = _traced_anew(function, inputs)
+    if any(map(jaxprs.holds_state, jaxprs.equations(closed.jaxpr))):
+        from jax._src.state.discharge import discharge_state
+
+        closed = discharge_state(closed)  # references cannot be batched, but plain values can
     jaxpr = closed.jaxpr
 
     def lifted(equation: JaxprEqn, at: int) -> bool:
@@ -86,9 +109,9 @@ def trace(
     data = (*captured, np.array(numbers, dtype))
     key = jaxprs.fingerprint(jaxpr, lifted)
     program = _programs.get(key) or Program(_lift(jaxpr, lifted), len(numbers))
-    if program.primitives & {"dynamic_slice", "gather"}:
+    if program.primitives & primitives.INDEXING:
         check_indices(jaxpr, [*captured, *[None] * len(inputs)])
-    if parameters and program.primitives & jaxprs.CUSTOM_RULES:
+    if parameters and program.primitives & primitives.CUSTOM_RULES:
         program = Program(_lift(jaxpr, lifted), len(numbers))
         key = key, _derivative_key(program, [*inputs, *data], parameters)
     with _lock:
@@ -97,6 +120,30 @@ def trace(
         if len(_programs) > _KEPT_PROGRAMS:
             _programs.popitem(last=False)
     return program, data
+
+
+def _may_be_stale(equation: JaxprEqn) -> bool:
+    """Whether it holds a function that JAX may have traced earlier, with other captured values."""
+    inner = equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
+    if equation.primitive.name not in primitives.CALLS or inner is None:
+        return any(jaxprs_in_params(equation.params))
+    return _JAX_FOLDER not in getattr(inner, "jaxpr", inner).debug_info.func_src_info
+
+
+def _traced_anew(function: Callable[..., Any], inputs: Sequence[Any]) -> ClosedJaxpr:
+    # JAX keeps traces by a function's identity: hence the lambdas, and for inner ones the context.
+    closed = jax.make_jaxpr(lambda *values: function(*values))(*inputs)
+    if not any(map(_may_be_stale, jaxprs.equations(closed.jaxpr))):
+        return closed
+    with _generation(object()):
+        return jax.make_jaxpr(lambda *values: function(*values))(*inputs)
+
+
+def _batchable(equation: JaxprEqn) -> JaxprEqn:
+    """A callback that says nothing of batches is called once for each run."""
+    if equation.params.get("vmap_method", "") is None:
+        return equation.replace(params={**equation.params, "vmap_method": "sequential"})
+    return equation
 
 
 def _lift(jaxpr: Jaxpr, lifted: Callable[[JaxprEqn, int], bool]) -> Jaxpr:
@@ -109,7 +156,7 @@ def _lift(jaxpr: Jaxpr, lifted: Callable[[JaxprEqn, int], bool]) -> Jaxpr:
                 inputs.append(Var(atom.aval))
                 atoms[at] = inputs[-1]
         equations.append(equation.replace(invars=atoms))
-    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations)
+    return jaxprs.rewritten(jaxpr.replace(constvars=[], invars=inputs, eqns=equations), _batchable)
 
 
 def _derivative_key(program: Program, arguments: list[Any], parameters: int) -> Hashable:

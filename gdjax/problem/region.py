@@ -10,6 +10,7 @@ from gdjax.errors import Error
 from gdjax.problem.bounds import entries_under, read_limits
 from gdjax.problem.layout import Layout
 
+OPEN = 1e150  # a bound beyond this is a way to write an open side
 _LOG_RATIO = 1000
 _LATTICE_DIMENSIONS = 6  # beyond this, the lattice's neighbouring coordinates correlate
 _LONGEST_MIXED_LEAF = 16
@@ -110,7 +111,7 @@ class Region:
         return np.where(moved & (edge == np.where(upper, bounds[1], bounds[0])), edge, points)
 
 
-def _read_scale(scale: Any, log: np.ndarray, low: np.ndarray, layout: Layout) -> np.ndarray:
+def read_scale(scale: Any, log: np.ndarray, low: np.ndarray, layout: Layout) -> np.ndarray:
     """Which parameters are on a log scale; `log` is the default."""
     if scale is None:
         return log
@@ -142,8 +143,7 @@ def read_region(
         name = layout.name(int(outside.argmax()))
         raise Error(f"region for {name} lies outside its bounds. Move it inside.", "region")
     low, high = np.maximum(low, bounds[0]), np.minimum(high, bounds[1])
-    # A bound near the largest float is a way to write an open side.
-    closed_low, closed_high = low > -1e150, high < 1e150
+    closed_low, closed_high = low > -OPEN, high < OPEN
     closed = closed_low & closed_high
     if given is None:
         least = most = np.clip(0.0, low, high)
@@ -164,5 +164,5 @@ def read_region(
         lone = (least == most) & ((most != 0) | ~closed)
         unit = np.where(lone, np.minimum(unit, size), unit)
     # A guessed side can fall just above zero by chance.
-    log = _read_scale(scale, closed_low & (low > 0) & (high >= _LOG_RATIO * low), low, layout)
+    log = read_scale(scale, closed_low & (low > 0) & (high >= _LOG_RATIO * low), low, layout)
     return Region(low, high, log, np.where(unit > 0, unit, size), ~closed, widest)

@@ -123,7 +123,7 @@ def predicted(fit: Any, ax: Any = None) -> Any:
     ax.plot(
         canvas.finite(fitted[rows]), y[rows], "o", color=OTHER, ms=4, mew=0, alpha=0.6, label="data"
     )
-    ax.axline((y.mean(), y.mean()), slope=1, color=BEST, label="a perfect fit")
+    ax.axline((np.nanmean(y), np.nanmean(y)), slope=1, color=BEST, label="a perfect fit")
     return canvas.finished(ax, f"fitted {name}", name, fit.setting.title, legend=True)
 
 

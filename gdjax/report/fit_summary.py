@@ -7,7 +7,24 @@ import numpy as np
 from gdjax.report.search_summary import method_line
 from gdjax.report.summary import Summary, Table, counted, frame_table, number
 
-_MOST_ROWS = 36
+_MOST_ROWS, _MOST_TWINS = 36, 3
+
+
+def _reading(setting: Any) -> list[str]:
+    """How the data were read, if there is anything to say."""
+    seen = setting.seen
+    dates = [
+        f"{name} is in days since {start.removeprefix('1970-01-01 ').removesuffix(' 00:00:00')}."
+        for name, start in seen.origins.items()
+    ]
+    return [" ".join(said)] if (said := [*seen.remarks, *dates]) else []
+
+
+def _twins(fit: Any) -> list[str]:
+    if not (count := len(fit.twin_points)):
+        return []
+    which = "The twin has" if count == 1 else "Each twin has"
+    return [f"{which} exactly the same cost, so the data cannot choose. Bounds or a guess can."]
 
 
 def _model_facts(setting: Any) -> str:
@@ -21,17 +38,24 @@ def _parameter_table(fit: Any) -> Table:
     found = fit.estimates
     layout = fit.setting.layout
     standardized = fit.setting.standardize
-    rows = []
+    rows, twins = [], fit.twin_points[:_MOST_TWINS]
     for at in range(min(layout.size, _MOST_ROWS)):
         value, error = found.values[0, at], found.stderr[0, at]
         row = [layout.name(at), number(value), "" if np.isnan(error) else number(error, 3)]
-        row += [number(found.point[0, at])] * standardized
+        row += [number(found.point[0, at])] * standardized + list(map(number, twins[:, at]))
         mark = "undetermined" if found.undetermined[0, at] else ""
         rows.append([*row, "at a bound" if found.at_bound[0, at] else mark])
     for name, value in fit.setting.fixed.items():
         shown = "array" if value.ndim else number(value)
-        rows.append([name, shown, "", *[""] * standardized, "fixed"])
-    header = ["parameter", "value", "stderr", *["standardized"] * standardized, ""]
+        rows.append([name, shown, "", *[""] * (standardized + len(twins)), "fixed"])
+    header = [
+        "parameter",
+        "value",
+        "stderr",
+        *["standardized"] * standardized,
+        *["twin"] * len(twins),
+        "",
+    ]
     omitted = f"and {layout.size - _MOST_ROWS:,} more" if layout.size > _MOST_ROWS else ""
     return Table(header, rows, frozenset({0, len(header) - 1}), omitted)
 
@@ -64,10 +88,14 @@ def of_fit(fit: Any) -> Summary:
     )
     if setting.seen.sigma is not None:
         quality += f", chi-square {number(fit.chi2, 5)}"
+    elif setting.loss in ("poisson", "binary_cross_entropy"):
+        quality += f", deviance {number(fit.chi2, 5)}"
     loss = "" if setting.loss == "squared" else f" Loss: {setting.loss}."
     facts = [
         f"{quality}, with {counted(fit.dof, 'degree')} of freedom.{_strongest_correlation(fit)}",
         f"{_model_facts(setting)}{loss} {method_line(search.settings)}",
+        *_twins(fit),
+        *_reading(setting),
     ]
     return Summary(setting.title, verdict, [_parameter_table(fit)], facts, fit.notes)
 
@@ -85,7 +113,13 @@ def of_fits(fits: Any) -> Summary:
     notes = (
         [] if good.all() else ["Select the good fits with success; status says why others failed."]
     )
-    return Summary(fits.setting.title, verdict, [table], [_model_facts(fits.setting)], notes)
+    return Summary(
+        fits.setting.title,
+        verdict,
+        [table],
+        [_model_facts(fits.setting), *_reading(fits.setting)],
+        notes,
+    )
 
 
 def of_comparison(comparison: Any) -> Summary:
@@ -99,7 +133,9 @@ def of_comparison(comparison: Any) -> Summary:
     )
     facts = [
         f"Errors are the mean {comparison.fits[best].setting.loss} loss: on the fitted rows, and on"
-        f" held-out rows over {comparison.errors.shape[1]} folds."
+        f" held-out rows over {comparison.errors.shape[1]} folds.",
+        *_twins(comparison.fits[best]),
+        *_reading(comparison.fits[best].setting),
     ]
     tables = [frame_table(frame), _parameter_table(comparison.fits[best])]
     return Summary("A comparison of models", verdict, tables, facts, comparison.fits[best].notes)

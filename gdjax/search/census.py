@@ -12,7 +12,7 @@ from gdjax.problem.region import Region
 from gdjax.search import grouping
 from gdjax.search.grouping import Minima
 from gdjax.search.judge import Verdicts, judge
-from gdjax.search.limits import require_memory
+from gdjax.engine.limits import require_memory
 from gdjax.search.survey import Effort, RunTable, Survey
 from gdjax.search.terrain import Terrain
 
@@ -36,6 +36,7 @@ class Census:
         self.escape, self.own_tol, self.record = escape, own_tol, record
         self.batches: list[Batch] = []
         self.minima: Minima | None = None
+        self.presumed = np.zeros(0, bool)  # of each minimum; see Verdicts
 
     def descend(self, starts: np.ndarray, cell: np.ndarray, counted: bool = True) -> Ends:
         unit = self.region.unit_of_runs(starts, self.terrain.objective.layout)
@@ -61,10 +62,29 @@ class Census:
             verdicts.flat,
         )
         row = np.full(len(sites), -1, np.int32)
-        row[found] = self._merge(Minima(*columns).take(found))
+        row[found] = self._merge(Minima(*columns).take(found), verdicts.presumed[found])
         minimum = np.full(len(starts), -1, np.int32)
         minimum[rows], ends.status[rows] = row[site], verdicts.status[site]
         self.batches.append(Batch(starts, cell, ends, minimum, counted))
+        self._look_for_valleys()
+
+    def _look_for_valleys(self) -> None:
+        """Equal costs at several places suggest a valley, so test one that was presumed isolated."""
+        assert self.minima is not None
+        minima = self.minima
+        if not self.presumed.any():
+            return
+        tie = grouping.equal_cost_groups(minima.cell, minima.cost, minima.margin)
+        rows = np.flatnonzero(self.presumed & (np.bincount(tie)[tie] > 1))
+        if not rows.size:
+            return
+        _, firsts, leader = np.unique(tie[rows], return_index=True, return_inverse=True)
+        tested = minima.take(rows[firsts])
+        unit = self.region.unit_at(tested.x)
+        verdicts = judge(self.terrain, tested.x, tested.x, unit, tested.cell, True, strict=True)
+        minima.flat[rows] = (verdicts.flat | (verdicts.steps > 0))[leader]  # or it slid off one
+        self.presumed[rows] = False
+        self._merge(minima.take(slice(0)), self.presumed[:0])
 
     def _sites(
         self, x: np.ndarray, cell: np.ndarray, cost: np.ndarray
@@ -104,11 +124,12 @@ class Census:
         ends.x[rows], ends.cost[rows] = verdicts.x[site], verdicts.cost[site]
         ends.steps[rows] = np.maximum(ends.steps[rows], np.minimum(steps, budget))
 
-    def _merge(self, new: Minima) -> np.ndarray:
+    def _merge(self, new: Minima, presumed: np.ndarray) -> np.ndarray:
         known = 0 if self.minima is None else len(self.minima.cost)
         if self.minima is not None:
             new = Minima(*map(np.concatenate, zip(self.minima, new, strict=True)))
         self.minima, row = grouping.merge(new)
+        self.presumed = np.bincount(row, ~np.append(self.presumed, presumed)) == 0
         renumbered = np.append(row[:known], -1).astype(np.int32)
         for batch in self.batches:
             batch.minimum = renumbered[batch.minimum]

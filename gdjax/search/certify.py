@@ -27,12 +27,14 @@ class Look(NamedTuple):
     x: Any  # after Newton's steps, if they helped
     cost: Any
     regular: Any
+    proven: Any  # regular, and too steep on all sides to be part of a valley
     stationary: Any
     margin: Any  # costs closer than this are equal
     radius: Any  # points closer than this are the same
     unit: Any
-    gradient: Any
     free: Any
+    scale: Any  # the next two are per this much of each parameter
+    gradient: Any
     curvature: Any  # the Hessian; for many parameters, just its softest direction
 
 
@@ -65,6 +67,8 @@ def _noise(x: Array, cost: Array, gradient: Array) -> Array:
 
 
 class _Newton(NamedTuple):
+    """Its derivatives are per `Setup.unit`."""
+
     cost: Array
     gradient: Array
     hessian: Array
@@ -83,14 +87,14 @@ def _newton(objective: Objective, x: Array, setup: Setup) -> _Newton:
     hessian = jnp.where(movable[:, None] & movable, hessian, 0)
     unit = objective.natural_unit(x, diagonal(hessian), setup)
     blur = _blur(x, unit)
-    slack = times(jnp.abs(hessian), blur)
+    slack = times(jnp.abs(hessian), blur / setup.unit)
     held, snapped = _held(x, gradient, slack, blur, setup)
     reduced = restrict(hessian, ~held)
     step, pivots = solve(reduced, jnp.where(held, 0, -gradient))
     eps = jnp.finfo(x.dtype).eps
     flatness = 1e3 * eps if objective.exact_curvature else eps**0.4
     definite = jnp.all(pivots > flatness * jnp.abs(diagonal(reduced)))
-    target = jnp.where(definite, snapped + step, x)
+    target = jnp.where(definite, snapped + step * setup.unit, x)
     return _Newton(cost, gradient, hessian, unit, slack, held, pivots, definite, target)
 
 
@@ -98,13 +102,16 @@ def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
     tol, eps = default_tol(x.dtype), jnp.finfo(x.dtype).eps
     State = tuple[Array, _Newton, Array, Array]
 
+    def soft(first: _Newton, ratio: float) -> Array:
+        size = _blur(x, first.unit) / setup.unit
+        stiffest = jnp.max(diagonal(first.hessian) * size**2)
+        return jnp.any(~first.held & (first.pivots * size**2 < ratio * stiffest))
+
     def unsure(state: State) -> Array:
         # A kink, or a valley whose curvature agreed by chance, needs the jitter on both sides.
         passes, first, steady, _ = state
-        size = _blur(x, first.unit)
-        stiffest = jnp.max(diagonal(first.hessian) * size**2)
-        soft = jnp.any(~first.held & (first.pivots * size**2 < 100 * tol * stiffest))
-        return (passes == 0) | (steady & (passes < 2 + (soft | (not objective.program.smooth))))
+        both_sides = soft(first, 100 * tol) | (not objective.program.smooth)
+        return (passes == 0) | (steady & (passes < 2 + both_sides))
 
     # A loop, so that the Hessian is compiled once.
     def look_again(state: State) -> State:
@@ -129,20 +136,25 @@ def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
     target = jnp.where(jnp.abs(target) < 64 * eps * blur, 0, target)  # the jitter's own rounding
     polished = jnp.clip(target, setup.low, setup.high)
     cost = objective.value(polished, setup)
-    noise = _noise(x, first.cost, first.gradient)
+    noise = _noise(x / setup.unit, first.cost, first.gradient)
     regular = steady & jnp.all(jnp.abs(polished - target) <= blur) & jnp.isfinite(cost)
     # A cost can be noisier than its size suggests; a regular point's gradient knows better.
     better = (cost <= first.cost + noise) | (regular & (first.cost != 0))
+    # Rounding alone, or the error of differences, can give a valley a slight and steady curvature.
+    faint = jnp.any(~first.held & (first.pivots * (first.unit / setup.unit) ** 2 < 1e3 * noise))
+    faint |= soft(first, 1e3 * eps if objective.exact_curvature else 1e-3)
     return Look(
         jnp.where(better, polished, x),
         jnp.where(better, cost, first.cost),
         regular,
+        regular & ~faint,
         jnp.all(first.held | (jnp.abs(first.gradient) <= 100 * first.slack)),
-        noise + dot(jnp.abs(diagonal(first.hessian)), blur**2),
+        noise + dot(jnp.abs(diagonal(first.hessian)), (blur / setup.unit) ** 2),
         4 * jnp.abs(target - first.target) + blur,
         first.unit,
-        first.gradient,
         ~first.held,
+        setup.unit,
+        first.gradient,
         first.hessian,
     )
 
@@ -196,14 +208,16 @@ def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Look:
         x,
         cost,
         regular | jnp.all(held),
+        jnp.all(held),  # a few products seldom reach a direction of no curvature
         force <= 1e3 * tol * jnp.max(jnp.abs(values)),
         _noise(x, cost, jnp.where(held, gradient, 0))
         + jnp.abs(values[-1]) * x.size * (100 * tol) ** 2,
         reach * size,
         setup.unit,
-        gradient,
         ~held,
-        (softest * scale)[None],
+        size,
+        gradient * size,
+        jnp.where(held, 0, softest)[None],
     )
 
 

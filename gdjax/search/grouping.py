@@ -92,7 +92,8 @@ def _same_place_groups(points: Minima) -> np.ndarray:
     Along a generic direction, such points are neighbours; a sweep compares only those.
     """
     size = points.x.shape[1]
-    direction = (2 + np.cos(np.arange(size) ** 2 * 2.4)) / np.median(points.radius, axis=0)
+    usual = np.median(points.radius, axis=0)
+    direction = (2 + np.cos(np.arange(size) ** 2 * 2.4)) / np.where(usual > 0, usual, np.inf)
     along, reach = points.x @ direction, points.radius @ direction
     first = np.arange(len(along))
     left, gap = np.lexsort((along, points.cell)), 1
@@ -106,6 +107,9 @@ def _same_place_groups(points: Minima) -> np.ndarray:
         a, b = a[near], b[near]
         apart = np.abs(points.x[a] - points.x[b])
         same = (apart <= points.radius[a] + points.radius[b]).all(axis=1)
+        # Along a valley, a radius can be long enough to reach an unrelated minimum.
+        tied = np.abs(points.cost[a] - points.cost[b]) <= points.margin[a] + points.margin[b]
+        same &= tied | ~(points.flat[a] | points.flat[b])
         first[b[same]] = a[same]
         left, gap = left[first[left] == left], gap + (not same.any())
     while (first != first[first]).any():
@@ -116,16 +120,25 @@ def _same_place_groups(points: Minima) -> np.ndarray:
 def merge(points: Minima) -> tuple[Minima, np.ndarray]:
     """The distinct minima, by cell and then best first, and each point's row among them.
 
-    Isolated minima are the same if they are at one place; flat ones, if their cost is equal.
+    Two points are one minimum if they are at one place, or lie in valleys of one cost. A place
+    counts as part of a valley only if every look at it said so.
     """
     if len(points.cost) < 2:
         return points, np.arange(len(points.cost))
     group = np.arange(len(points.cost))
+    if not points.flat.all():
+        # Of a valley's many points, only those at an isolated minimum's cost could be at its place.
+        tie = (
+            equal_cost_groups(points.cell, points.cost, points.margin)
+            if points.flat.any()
+            else group
+        )
+        near = np.flatnonzero(np.isin(tie, tie[~points.flat]))
+        group[near] = near[_same_place_groups(points.take(near))]
+        points = points._replace(flat=np.bincount(group, ~points.flat)[group] == 0)
     if (flat := np.flatnonzero(points.flat)).size:
         some = points.take(flat)
         group[flat] = flat[equal_cost_groups(some.cell, some.cost, some.margin)]
-    if (isolated := np.flatnonzero(~points.flat)).size:
-        group[isolated] = isolated[_same_place_groups(points.take(isolated))]
     order = np.lexsort((points.cost, points.cell))
     best = order[np.sort(np.unique(group[order], return_index=True)[1])]
     row = np.empty(len(group), int)

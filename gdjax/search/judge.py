@@ -32,6 +32,7 @@ class Verdicts:
     margin: np.ndarray
     radius: np.ndarray
     flat: np.ndarray
+    presumed: np.ndarray  # taken for isolated, on derivatives that could have missed a valley
     steps: np.ndarray  # taken after leaving a point that was no minimum
 
     @classmethod
@@ -43,12 +44,17 @@ class Verdicts:
             margin=np.zeros(len(x)),
             radius=np.zeros(x.shape),
             flat=np.zeros(len(x), bool),
+            presumed=np.zeros(len(x), bool),
             steps=np.zeros(len(x), np.int32),
         )
 
 
 def _take(arrays: Any, rows: np.ndarray) -> Any:
     return jax.tree.map(lambda array: array[rows], arrays)
+
+
+def _lacks_gradient(look: Look) -> np.ndarray:
+    return np.isfinite(look.cost) & ~np.isfinite(look.gradient).all(axis=1)
 
 
 @dataclass
@@ -59,10 +65,12 @@ class _Trial:
     cell: np.ndarray
     escape: bool
     verdicts: Verdicts
+    strict: bool
 
     def __post_init__(self) -> None:
         count = len(self.cell)
         self.polished = np.zeros(count, bool)
+        self.regular = np.zeros(count, bool)
         self.leader = np.full(count, -1)
         self.level = np.zeros(count, bool)  # no slope and no curvature at all
 
@@ -84,14 +92,18 @@ class _Trial:
         travel = x - self.start[rows]
         unit = np.maximum(self.unit[rows], np.abs(travel))
         effort = certify.effort(x.shape[1])
-        look: Look = self.terrain.evaluate(certify.certify, x, unit, self.cell[rows], effort)
+        look: Look = self.terrain.evaluate(
+            certify.certify, x, unit, self.cell[rows], effort, _lacks_gradient
+        )
+        regular = self.regular[rows] = look.proven if self.strict else look.regular
         verdicts.x[rows], verdicts.cost[rows] = look.x, look.cost
         verdicts.margin[rows] = look.margin
         verdicts.radius[rows] = look.radius
-        verdicts.status[rows[look.regular]] = Stop.CONVERGED
-        if look.regular.all():
+        verdicts.flat[rows], verdicts.presumed[rows] = False, regular & ~look.proven
+        verdicts.status[rows[regular]] = Stop.CONVERGED
+        if regular.all():
             return
-        doubtful = ~np.asarray(look.regular)
+        doubtful = ~regular
         size = resolution(np.asarray(look.x, float), look.unit, 1e-2)
         # The nearest probe must lie beyond rounding.
         size = np.maximum(size, default_tol(x.dtype) * np.abs(look.x))
@@ -195,7 +207,8 @@ def _balanced(look: Look, size: np.ndarray) -> np.ndarray:
     """Units in which every parameter has the same curvature, for runs that the old ones misled."""
     if look.curvature.shape[1] < size.shape[1]:
         return size
-    stiffness = np.log(np.sqrt(np.abs(np.diagonal(look.curvature, axis1=1, axis2=2))) * size)
+    own = np.abs(np.diagonal(look.curvature, axis1=1, axis2=2))
+    stiffness = np.log(np.sqrt(own) * (size / look.scale))
     known = np.isfinite(stiffness)
     mean = (np.where(known, stiffness, 0).sum(axis=1) / known.sum(axis=1))[:, None]
     return np.where(known, size * np.exp(mean - stiffness), size)
@@ -208,10 +221,14 @@ def judge(
     unit: np.ndarray,
     cell: np.ndarray,
     escape: bool,
+    strict: bool = False,
 ) -> Verdicts:
-    """Judge the end points `x`. With `escape`, a run on a saddle leaves it and goes on."""
+    """Judge the end points `x`. With `escape`, a run on a saddle leaves it and goes on.
+
+    A `strict` judge presumes nothing: it kicks each point that derivatives do not prove isolated.
+    """
     verdicts = Verdicts.open(x)
-    trial = _Trial(terrain, start, np.broadcast_to(unit, x.shape), cell, escape, verdicts)
+    trial = _Trial(terrain, start, np.broadcast_to(unit, x.shape), cell, escape, verdicts, strict)
     trial.settle(np.arange(len(x)), may_follow=True)
     if (waiting := np.flatnonzero(trial.leader >= 0)).size:
         leader = trial.leader[waiting]
@@ -223,4 +240,8 @@ def judge(
         verdicts.status[waiting[trial.level[waiting]]] = Stop.STALLED
         trial.leader[:] = -1
         trial.settle(waiting[~trial.level[waiting]], may_follow=False)
+    doubtful = np.flatnonzero((verdicts.status == Stop.CONVERGED) & ~trial.regular)
+    if terrain.runs_off is not None and doubtful.size:
+        lost = terrain.runs_off(terrain, verdicts.x[doubtful], cell[doubtful])
+        verdicts.status[doubtful[lost]] = Stop.DIVERGED
     return verdicts

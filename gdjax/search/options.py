@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gdjax.engine.hardware import find_devices
 from gdjax.errors import Error, suggest
 from gdjax.problem.layout import is_number
 from gdjax.problem.problem import is_count
@@ -86,6 +87,8 @@ def _check(key: str, value: Any) -> Any:
             return whole_number(every, key, 0, MOST_STEPS, "True, False or ")
         case "dtype":
             return _dtype(value)
+        case "device":
+            find_devices(value)
         case "progress" if value not in (True, False, "auto"):
             raise Error(f"progress must be True, False or 'auto', not {value!r:.60}.", key)
     return value

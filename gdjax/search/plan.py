@@ -16,7 +16,7 @@ from gdjax.problem.problem import Problem
 from gdjax.report.progress import Progress
 from gdjax.search import rounds
 from gdjax.search.census import Census
-from gdjax.search.limits import require_memory
+from gdjax.engine.limits import require_memory
 from gdjax.search.options import Options
 from gdjax.search.survey import Survey
 from gdjax.search.terrain import Terrain
@@ -95,12 +95,9 @@ class Plan:
         """Search some of the plan's cells."""
         terrain.setup = select(self.problem.setup, slice(cells.start, cells.stop))
         with np.errstate(all="ignore"):  # failed runs are reported by status
-            return rounds.search(
-                self.census(terrain, len(cells)),
-                self.problem,
-                self.options.starts,
-                self.options.seed,
-            )
+            census = self.census(terrain, len(cells))
+            survey = rounds.search(census, self.problem, self.options.starts, self.options.seed)
+            return survey.with_costs(self.problem.in_users_measure)
 
     def settings(self) -> dict[str, Any]:
         """What was asked and chosen, as plain data."""

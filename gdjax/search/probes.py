@@ -6,6 +6,7 @@ import numpy as np
 
 from gdjax.methods.base import default_tol
 from gdjax.problem.cells import at_cells
+from gdjax.problem.region import OPEN
 from gdjax.search.certify import Look
 from gdjax.search.terrain import Terrain
 
@@ -40,6 +41,7 @@ def bends(look: Look, size: np.ndarray) -> Bends:
     curvature = np.asarray(look.curvature, float)
     free = np.asarray(look.free)
     count, parameters = size.shape
+    size = size / look.scale
     if curvature.shape[1] < parameters:
         no = np.zeros(count, bool)
         return Bends(curvature / size[:, None], np.empty((count, 0), int), no, no)
@@ -66,9 +68,8 @@ def _rays(look: Look, shape: Bends, size: np.ndarray, travel: np.ndarray) -> np.
     count, parameters = size.shape
     generic = np.broadcast_to(np.cos(np.arange(1, parameters + 1) ** 2 * 2.4), size.shape)
     axes = shape.axes[..., None] == np.arange(parameters)
-    others = np.stack(
-        [generic, np.where(look.free, look.gradient, 0) * size, travel / size], axis=1
-    )
+    slope = np.where(look.free, look.gradient, 0) * (size / look.scale)
+    others = np.stack([generic, slope, travel / size], axis=1)
     lines = np.concatenate([shape.soft[:, :1], others, shape.soft[:, 1:], axes], axis=1)
     lines /= np.abs(lines).max(axis=2, keepdims=True)
     lines[~np.isfinite(lines)] = 0
@@ -132,11 +133,18 @@ def read(
 
     level = np.minimum(up, down) == len(distances)
     open_end = np.where(rays > 0, high[:, None, None], np.where(rays < 0, -low[:, None, None], 0))
-    endless = level & (np.abs(rays) / size[:, None, None] * (open_end > 1e150) > 1e-3).any(axis=-1)
+    endless = level & (np.abs(rays) / size[:, None, None] * (open_end > OPEN) > 1e-3).any(axis=-1)
     walled = up < np.searchsorted(distances, _FARTHEST / 100)
     asymptote = (endless & walled[:, ::-1]).any(axis=(1, 2))
     sheer = jumps & np.isfinite(rises[..., 0])
-    pole = (sheer & (jumps | np.isinf(rises[..., 0]))[:, ::-1]).any(axis=(1, 2))
+    sheer &= (jumps | np.isinf(rises[..., 0]))[:, ::-1]
+    if sheer.any():
+        # Towards a pole, each factor of distance adds as much as the last. A cusp's rises shrink,
+        # and a narrow well has a bottom.
+        steps = np.diff(rises[..., :3], axis=-1)
+        sheer &= ~((steps[..., 0] > 0) & (steps[..., 0] < 0.98 * steps[..., 1]))
+        sheer &= ~(np.abs(rise(tol**1.25 * rays)) < rises[..., 0] / 100)
+    pole = sheer.any(axis=(1, 2))
 
     turns = _first(np.diff(rises[:, :, :2], axis=-1) < -slight)
     wall = _first(np.isinf(rises[:, :, :2]))
@@ -180,8 +188,8 @@ def _scan(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lowest cost and point on a coarse grid along one axis, through zero and the box."""
     reach = np.abs(x) + 100 * size
-    low = np.where(bounds[0] > -1e150, bounds[0], np.minimum(-reach, bounds[1]))
-    high = np.where(bounds[1] < 1e150, bounds[1], np.maximum(reach, bounds[0]))
+    low = np.where(bounds[0] > -OPEN, bounds[0], np.minimum(-reach, bounds[1]))
+    high = np.where(bounds[1] < OPEN, bounds[1], np.maximum(reach, bounds[0]))
     grid = np.linspace(low, high, _SCAN_POINTS, axis=1)
     along = (axis[:, None] == np.arange(x.shape[1]))[:, None]
     points = np.where(along, grid, x[:, None])

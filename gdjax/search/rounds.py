@@ -6,10 +6,9 @@ from gdjax.methods.base import Stop
 from gdjax.problem.problem import Problem
 from gdjax.search.census import Census
 from gdjax.search.survey import Survey
+from gdjax.search.terrain import BUDGET
 
 MOST_AUTOMATIC_STARTS = 1 << 20
-# In rough arithmetic operations: some seconds on a laptop. A clock would make results vary.
-BUDGET = 3e10
 _REDRAWS = 30
 _OFTEN = 6
 

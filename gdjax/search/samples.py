@@ -69,7 +69,10 @@ def _paths(plan: Plan, terrain: Terrain, survey: Survey) -> dict[str, np.ndarray
     starts = runs.start[shown]
     unit = plan.problem.region.unit_of_runs(starts, plan.problem.layout)
     ends = again.descend(starts, unit, shown * 0, every)
-    path = pad_paths(ends.paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
+    paths = [
+        np.column_stack([p[:, :-1], plan.problem.in_users_measure(p[:, -1])]) for p in ends.paths
+    ]
+    path = pad_paths(paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
     return {"run": shown, "path": path, "every": np.array(every)}
 
 
@@ -90,7 +93,9 @@ def sample(plan: Plan, survey: Survey) -> dict[str, np.ndarray]:
             grid = np.stack(np.meshgrid(*ticks), axis=-1)
             points = np.tile(best, (*grid.shape[:-1], 1))
             points[..., axes] = grid
-            return ticks, terrain.costs(points[None], np.zeros(1, int))[0]
+            return ticks, plan.problem.in_users_measure(
+                terrain.costs(points[None], np.zeros(1, int))[0]
+            )
 
         sliced = range(min(size, _SLICES))
         count = int(np.clip(affordable / len(sliced), 5, 801 if size == 1 else 161))

@@ -1,6 +1,6 @@
 """What a search found, as arrays, for one cell or for many."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -109,6 +109,26 @@ class Survey:
         cost[has_minimum] = self.minima.cost[first]
         status[has_minimum] = Stop.CONVERGED
         return x, cost, status
+
+    def with_costs(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Survey":
+        runs, minima = self.runs, self.minima
+        if (cost := convert(runs.cost)) is runs.cost:
+            return self
+        path = runs.path
+        if path is not None:
+            path = np.concatenate([path[..., :-1], convert(path[..., -1:])], axis=-1)
+        minima = minima._replace(cost=convert(minima.cost), margin=convert(minima.margin))
+        return Survey(runs._replace(cost=cost, path=path), minima, self.effort)
+
+    def with_earliest_best(self) -> "Survey":
+        """For one cell: of the minima that tie for the best, that of the earliest run comes first."""
+        reached = self.runs.minimum[np.append(self.is_global, False)[self.runs.minimum]]
+        if not reached.size or not reached[0]:
+            return self
+        order = np.arange(len(self.minima.cost))
+        order[[0, reached[0]]] = reached[0], 0
+        minimum = np.append(order, -1).astype(np.int32)[self.runs.minimum]
+        return Survey(self.runs._replace(minimum=minimum), self.minima.take(order), self.effort)
 
     def of_cell(self, cell: int) -> "Survey":
         rows = slice(*self.run_edges[cell : cell + 2])

@@ -1,0 +1,66 @@
+"""Callbacks that keep their 64 bits.
+
+XLA calls them on threads of its own, where JAX would round to 32. So values travel as words.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from gdjax.problem.jaxprs import calling
+from gdjax.problem.primitives import CALLBACKS
+
+
+def _is_wide(dtype: Any) -> bool:
+    return dtype in (np.float64, np.complex128, np.int64, np.uint64)
+
+
+def _to_words(value: Array) -> Array:
+    if value.dtype == np.complex128:
+        return jnp.concatenate([_to_words(value.real), _to_words(value.imag)], axis=-1)
+    return lax.bitcast_convert_type(value, np.uint32) if _is_wide(value.dtype) else value
+
+
+def _from_words(words: Array, dtype: Any) -> Array:
+    if dtype == np.complex128:
+        return lax.complex(*(_from_words(part, np.float64) for part in jnp.split(words, 2, -1)))
+    return lax.bitcast_convert_type(words, dtype) if _is_wide(dtype) else words
+
+
+def with_whole_numbers(equation: JaxprEqn) -> JaxprEqn:
+    """The same call, for a program that will be neither differentiated nor batched."""
+    if equation.primitive.name not in CALLBACKS:
+        return equation
+    given: list[Any] = [atom.aval for atom in equation.invars]
+    wanted: list[Any] = [atom.aval for atom in equation.outvars]
+
+    def on_host(*words: Any) -> list[np.ndarray]:
+        with jax.enable_x64(True):
+            values = [
+                jnp.asarray(np.array(w).view(aval.dtype)[..., 0]) if _is_wide(aval.dtype) else w
+                for w, aval in zip(words, given, strict=True)
+            ]
+            results = map(np.asarray, equation.params["callback"](*values))
+            return [
+                np.array(r[..., None], aval.dtype, order="C").view(np.uint32)
+                if _is_wide(aval.dtype)
+                else r
+                for r, aval in zip(results, wanted, strict=True)
+            ]
+
+    @jax.jit
+    def call(*values: Array) -> list[Array]:
+        shapes = [jax.eval_shape(_to_words, aval) for aval in wanted]
+        settings = {
+            **equation.params,
+            "callback": on_host,
+            "result_avals": tuple(jax.core.ShapedArray(s.shape, s.dtype) for s in shapes),
+        }
+        words = equation.primitive.bind(*map(_to_words, values), **settings)
+        return [_from_words(w, aval.dtype) for w, aval in zip(words, wanted, strict=True)]
+
+    return calling(call, equation)

@@ -1,0 +1,122 @@
+"""Which columns of a table are a fit's x, y and sigma, and what to say of how they were read."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gdjax.errors import Error, suggest
+from gdjax.fitting.dataset import Dataset, column_names, numbers, read_variable
+from gdjax.tables.table import Source, Table, fold
+
+_OF_ERRORS = re.compile(r"err|sd$|std|sigma|unc")
+
+
+def _refuse_rivals(name: str, column: str, others: list[str]) -> None:
+    """In science t and T are different things, so a column `time` makes T a poor match for t."""
+    if re.match(rf"{re.escape(name)}(?![^\W_])", column):
+        return
+    for rival in others:
+        if rival != column and fold(rival).startswith(fold(name)):
+            if not _OF_ERRORS.search(fold(rival)):
+                raise Error(
+                    f"The formula's {name!r} could be the column {column!r} or {rival!r}. Write "
+                    f"the exact name in the formula, or give x={{{name!r}: {rival!r}}}.",
+                    "x",
+                )
+
+
+def _variables(table: Table, others: list[str], names: Collection[str] | None) -> dict[str, str]:
+    """With x left out: which column supplies which variable. Exact names go first."""
+    if names is None:
+        return {name: name for name in others}
+    for loosely in False, True:
+        matches = {name: table.find(name, loosely) for name in names}
+        if found := {
+            name: column for name, column in matches.items() if column and column in others
+        }:
+            for name, column in found.items():
+                _refuse_rivals(name, column, [c for c in others if c not in found.values()])
+            return found
+    if "x" in names and len(others) == 1:
+        return {"x": others[0]}
+    raise Error(
+        f"No name in the formula is a column of the table ({', '.join(others)}). "
+        "Use a column's name for the variable, or name the column with x.",
+        "x",
+    )
+
+
+def _lines(first: int, last: int) -> str:
+    return f"{first:,}" if first == last else f"{first:,} to {last:,}"
+
+
+def _remarks(source: Source, table: Table, rows: np.ndarray, used: list[str]) -> tuple[str, ...]:
+    remarks = [f"Read lines {_lines(rows[0], rows[-1])} of {source.name}."] * bool(source.name)
+    for name in dict.fromkeys(used):
+        if (column := table.find(name)) != name:
+            remarks.append(f"{name!r} is the column {column!r}.")
+        if table.is_percent(name):
+            remarks.append(f"{column!r} is in percent.")
+    return tuple(remarks)
+
+
+def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | None) -> Dataset:
+    def named(*values: Any) -> list[str]:
+        return [name for value in values for name in column_names(value) or []]
+
+    source = Source.of(data)
+    wanted = named(*(x.values() if isinstance(x, Mapping) else [x]), y, sigma)
+    table = source.table(wanted, [*(names or ()), *["y"] * (y is None)])
+    if y is None:
+        y = table.find("y") or (table.names[1] if len(table.names) == 2 else None)
+        if y is None:
+            raise Error(f"Name the column to fit with y. {suggest('', table.names)}", "y")
+        wanted.append("y" if table.find("y") else y)
+
+    def read(value: Any, key: str) -> np.ndarray:
+        if (listed := column_names(value)) is None:
+            return numbers(value, key)
+        columns = [table.column(name) for name in listed]
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+
+    def variable(value: Any) -> tuple[np.ndarray, str | None]:
+        if column_names(value) is None:
+            return read_variable(value)
+        return (isinstance(value, str) and table.days(value)) or (read(value, "x"), None)
+
+    values = read(y, "y")
+    errors = None if sigma is None else read(sigma, "sigma")
+    if x is None:
+        taken = [table.find(name) for name in named(y, sigma)]
+        x = _variables(table, [name for name in table.names if name not in taken], names)
+        form = "column" if len(x) == 1 else "columns"
+        wanted += [name if table.find(name) == column else column for name, column in x.items()]
+    elif (listed := column_names(x)) is not None:
+        x, form = {name: name for name in listed}, "column" if isinstance(x, str) else "columns"
+    else:
+        x, form = (x, "dict") if isinstance(x, Mapping) else ({"x": x}, "array")
+    variables = {str(name): variable(column) for name, column in x.items()}
+    found = Dataset(
+        {name: column for name, (column, _) in variables.items()},
+        form,
+        values,
+        errors,
+        ", ".join(str(table.find(name)) for name in named(y)) or "y",
+        rows=table.rows,
+        file=source.name,
+        origins={name: origin for name, (_, origin) in variables.items() if origin},
+    )
+    doubts = [f"Lines {table.unread} hold another table, which was not read."] * bool(table.unread)
+    count, parts = len(table.rows), [*found.x.values(), values]
+    if all(part.shape[:1] == (count,) for part in parts) and np.shape(errors)[:1] in ((), (count,)):
+        if totals := table.summary_rows(
+            np.real(np.column_stack([p.reshape(count, -1) for p in parts]))
+        ):
+            place = _lines(table.rows[-totals], table.rows[-1])
+            doubts.append(f"Left out, as totals or means of the rows above: row {place}.")
+            found, count = found.take(np.arange(count - totals)), count - totals
+    remarks = _remarks(source, table, table.rows[:count], wanted)
+    return replace(found, remarks=remarks, doubts=tuple(doubts))

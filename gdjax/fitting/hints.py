@@ -1,0 +1,190 @@
+"""Where the residuals of a fit say that a peak or a tone lies.
+
+Both are far too narrow for draws to find: a peak may cover a few rows of a million, and a
+frequency must be right to within one turn in thousands.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gdjax.fitting.draws import MOST_UNEVEN_TURNS, Prior
+
+_TONES = 128  # among few rows, the true tone may be far down the periodogram's list
+_OVERSAMPLING = 4
+_LONGEST_TRANSFORM = 1 << 23  # for all data sets together
+_SURE = 15  # in chi-square, above the most that noise is expected to reach
+
+
+class Features(NamedTuple):
+    """(cell, rank), strongest first."""
+
+    place: np.ndarray  # a peak's row, or a tone's turns over the data
+    share: np.ndarray  # of the data, that a peak covers
+    significant: np.ndarray  # (cell)
+
+
+def _noise(residuals: np.ndarray) -> np.ndarray:
+    return np.mean(residuals**2, axis=(1, 2))
+
+
+def find_peaks(values: np.ndarray, order: np.ndarray, residuals: np.ndarray) -> Features:
+    """For each of many widths, the window of (cell, row, column) that most exceeds its flanks."""
+    count, ordered = len(order), values[order]
+    sums = np.cumsum(np.pad(residuals[:, order], ((0, 0), (1, 0), (0, 0))), axis=1)
+    gaps = np.diff(ordered)
+    finest = np.median(gaps[gaps > 0][:: 1 + count // 1000])
+    rows, shares, scores = [], [], []
+    for width in 2 ** np.arange(max(1, count // 3).bit_length()):
+        stride = max(1, width // 2)
+        ends = np.arange(-width, count + width + 1, stride)
+        windows = sums[:, np.clip(ends, 0, count)]
+        lag = width // stride
+        windows = windows[:, lag:] - windows[:, :-lag]
+        excess = windows[:, lag:-lag] - (windows[:, : -2 * lag] + windows[:, 2 * lag :]) / 2
+        score = np.sum(excess**2, axis=2) / (1.5 * width)
+        first = score.argmax(axis=1) * stride
+        rows.append(order[first + width // 2])
+        extent = ordered[np.minimum(first + width - 1, count - 1)] - ordered[first] + finest
+        shares.append(2 * extent / (ordered[-1] - ordered[0]))
+        scores.append(score.max(axis=1))
+    ranks = np.argsort(-np.array(scores).T, axis=1)
+    usual = 2 * np.log(count) + 2 * residuals.shape[2]
+    sure = np.max(scores, axis=0) > (usual + _SURE) * _noise(residuals)
+    return Features(*(np.take_along_axis(np.array(a).T, ranks, 1) for a in (rows, shares)), sure)
+
+
+def find_tones(
+    along: np.ndarray, residuals: np.ndarray, turns: tuple[float, float, float]
+) -> Features:
+    """The periodogram's highest peaks. `turns` are the fewest, the most resolved, and the most."""
+    from scipy import fft, sparse
+
+    (cells, count, columns), (fewest, resolved, most) = residuals.shape, turns
+    most = min(most, max(count, _LONGEST_TRANSFORM / (cells * columns * _OVERSAMPLING**2)))
+    bins = int(_OVERSAMPLING * most) + 2  # each row moves to the nearest, by little of a turn
+    nearest = np.rint(along * (bins - 1)).astype(int)
+    binning = sparse.csr_array((np.ones(count), (nearest, np.arange(count))), (bins, count))
+    binned = binning @ residuals.transpose(1, 0, 2).reshape(count, -1)
+    length = fft.next_fast_len(_OVERSAMPLING * bins, real=True)
+    grid = np.arange(length // 2 + 1) * (bins - 1) / length
+    grid = grid[grid <= most + 1]
+    spectrum = fft.rfft(binned.T.astype(np.float32), length)[:, : len(grid)]
+    power = 2 * (np.abs(spectrum) ** 2).reshape(cells, columns, -1).sum(axis=1)
+    power /= (count * _noise(residuals))[:, None]
+    local = (power[:, 1:-1] >= power[:, :-2]) & (power[:, 1:-1] >= power[:, 2:])
+    grid = grid[1:-1]
+    favoured = power[:, 1:-1] - 2 * np.log(np.maximum(grid / resolved, 1))
+    favoured = np.where(local & (grid >= fewest), favoured, -np.inf)
+    top = np.argpartition(-favoured, min(_TONES, len(grid)) - 1, axis=1)[:, :_TONES]
+    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(favoured, top, 1), axis=1), 1)
+    sure = favoured.max(axis=1) > 2 * np.log(resolved + 1) + 2 * columns + _SURE
+    return Features(grid[top], np.ones(top.shape), sure)
+
+
+@dataclass(frozen=True)
+class Hints:
+    prior: Prior
+    searched: np.ndarray
+    count: int  # the flat values of y
+
+    def _aligned(self, values: dict[int, np.ndarray]) -> list[int]:
+        """The searched parameters that have such values for each row of the residuals."""
+        leaves = [
+            leaf for leaf, rows in values.items() if not self.count % len(rows) and len(rows) > 3
+        ]
+        return self.prior.having(leaves, self.searched)
+
+    @cached_property
+    def waves(self) -> list[int]:
+        frequencies = self.prior.roles.frequencies
+        return self._aligned({leaf: wave.along for leaf, wave in frequencies.items()})
+
+    @cached_property
+    def places(self) -> list[int]:
+        roles = self.prior.roles
+        in_waves = set().union(*(roles.companions(leaf, ()) for leaf in roles.frequencies))
+        origins = {leaf for leaf in in_waves if not roles.narrowing[leaf].any()}
+        return self._aligned({k: v for k, v in roles.crossings.items() if k not in origins})
+
+    @cached_property
+    def _orders(self) -> dict[int, np.ndarray]:
+        crossings = {int(self.prior.leaf[at]): self._values(at) for at in self.places}
+        return {leaf: np.argsort(v)[np.isfinite(np.sort(v))] for leaf, v in crossings.items()}
+
+    def _values(self, at: int) -> np.ndarray:
+        return self.prior.roles.crossings[self.prior.leaf[at]]
+
+    def read(self, residuals: np.ndarray) -> dict[int, Features]:
+        """For each parameter that can take a hint, what the (cell, value) residuals show."""
+        prior, known, found = self.prior, {}, {}
+        residuals = np.nan_to_num(residuals.astype(float), posinf=0, neginf=0)
+        residuals /= np.maximum(np.abs(residuals).max(axis=1, keepdims=True), 1e-300)
+        for at in [*self.places, *self.waves]:
+            leaf, wave = prior.leaf[at], at in self.waves
+            values = prior.roles.frequencies[leaf].along if wave else self._values(at)
+            key = values[:64].tobytes(), wave and prior.allowed_turns(at)
+            if key not in known:  # several peaks or tones of one variable share their hints
+                rows = residuals.reshape(len(residuals), len(values), -1)
+                rows = rows - rows.mean(axis=1, keepdims=True)
+                known[key] = (
+                    find_tones(values, rows, self._turns(at))
+                    if wave
+                    else find_peaks(values, self._orders[leaf], rows)
+                )
+            found[at] = known[key]
+        return found
+
+    def _turns(self, at: int) -> tuple[float, float, float]:
+        (fewest, most), (repeat, even) = (
+            self.prior.allowed_turns(at),
+            self.prior.sampling[self.prior.leaf[at]],
+        )
+        resolved = fewest + repeat / 2
+        return (
+            fewest,
+            resolved,
+            max(2, min(most, resolved if even else max(resolved, MOST_UNEVEN_TURNS))),
+        )
+
+    def apply(
+        self, points: np.ndarray, at: int, features: Features, generator: np.random.Generator
+    ) -> np.ndarray:
+        """(cell, point, parameter), each with the peak or tone of `at` moved to one of `features`."""
+        prior, roles, shape = self.prior, self.prior.roles, points.shape[:2]
+        leaf, points = prior.leaf[at], points.copy()
+        rank = ((features.place.shape[1] + 1) ** generator.random(shape) ** 2).astype(int) - 1
+        place, share = (np.take_along_axis(a, rank, 1) for a in features[:2])
+        # In array parameters, like entries belong together.
+        entry = np.arange(len(prior.leaf)) - np.searchsorted(prior.leaf, prior.leaf)
+        beside = self.searched[
+            ((entry == entry[at]) | (np.bincount(prior.leaf) == 1)[prior.leaf])[self.searched]
+        ]
+        if at in self.waves:
+            one_turn, power, _ = roles.frequencies[leaf]
+            points[..., at] = one_turn * place ** (1 / power)
+            for other in prior.having(
+                roles.companions(leaf, set(roles.frequencies) - {leaf}), beside
+            ):
+                if other != at:
+                    drawn = prior.draw(generator, other, place.size).reshape(shape)
+                    points[..., other] = np.where(
+                        generator.random(shape) < 0.7, drawn, points[..., other]
+                    )
+            return points
+        alike = [
+            k for k in self.places if np.array_equal(self._values(k)[:64], self._values(at)[:64])
+        ]
+        own = prior.having(roles.companions(leaf, set(prior.leaf[alike]) - {leaf}), beside)
+        share = share * 10 ** generator.normal(0, 0.2, shape)
+        for other in own:
+            if other in self.places and len(self._values(other)) == len(self._values(at)):
+                points[..., other] = self._values(other)[place]  # in an image, the same pixel
+            elif power := roles.narrowing[leaf, prior.leaf[other]]:
+                points[..., other] = prior.typical[other] * share**power
+            elif leaf not in roles.positions:  # which parameter is the width is not known
+                power = generator.choice([-2, -1, 0, 0, 1, 2], shape)
+                points[..., other] = prior.typical[other] * share**power
+        return points

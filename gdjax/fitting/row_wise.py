@@ -1,0 +1,50 @@
+"""Whether a model treats each row alone, so that some rows can be fitted or predicted by themselves."""
+
+import functools
+from typing import Any
+
+from jax.extend.core import JaxprEqn
+
+from gdjax.problem.jaxprs import equations
+from gdjax.problem.primitives import CALLS, ELEMENTWISE
+from gdjax.problem.program import Program
+
+_SPREADING = ELEMENTWISE | CALLS | {"broadcast_in_dim", "is_finite"}
+# These leave an axis alone if it keeps its length.
+_ALONG_OTHER_AXES = frozenset({
+    "squeeze", "slice", "transpose", "concatenate", "stack", "split", "unstack", "reduce_sum",
+    "reduce_max", "reduce_min", "reduce_prod", "dot_general",
+})  # fmt: skip
+
+
+def _shape(atom: Any) -> tuple[int, ...]:
+    return tuple(getattr(atom.aval, "shape", ()))
+
+
+def _keeps_rows(equation: JaxprEqn, rows: int) -> bool:
+    """An axis as long as the rows is taken for theirs. A coincidence can only lead to a no."""
+    name = equation.primitive.name
+    given, made = (
+        [_shape(atom).count(rows) for atom in atoms]
+        for atoms in (equation.invars, equation.outvars)
+    )
+    if name in _SPREADING or not any(given + made):
+        return True
+    if name == "reshape":
+        before, after = (
+            [n for n in _shape(a[0]) if n > 1] for a in (equation.invars, equation.outvars)
+        )
+        return before == after
+    return name in _ALONG_OTHER_AXES and max(given, default=0) == 1 and set(made) == {1}
+
+
+@functools.lru_cache(maxsize=64)
+def is_row_wise(program: Program, variables: range, rows: int) -> bool:
+    """`variables` are the program's inputs that have rows. No other may."""
+    jaxpr = program.jaxpr
+    if any(rows in _shape(v) for at, v in enumerate(jaxpr.invars) if at not in variables):
+        return False
+    last = jaxpr.eqns[-1] if jaxpr.eqns else None
+    flattens = last and last.primitive.name == "reshape" and _shape(last.invars[0])[:1] == (rows,)
+    inner = (e for e in equations(jaxpr) if not (flattens and e is last))
+    return not program.constants and all(_keeps_rows(equation, rows) for equation in inner)

@@ -1,0 +1,203 @@
+"""Where a file's tables lie: each is a block of like rows, under one of a few possible headers."""
+
+import collections
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gdjax.errors import Error
+from gdjax.tables.lines import EMPTY, NUMBER, TEXT, Lines, Row
+
+_MOST_ABOVE = 20  # rows above a block that could be its header
+_VALUE_LIKE = re.compile(r"[<>~$€£]?\s*[-+\u2212]?[.,]?\d[\d.,\s]*[$€£*]?|[-+]?inf|#.*[!?]", re.I)
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[-=]*|%|°.?|(1|\w+)/\S+|a\.?u\.?|arb.*|(?i:units?|counts?|deg\w*|(sec|second"
+    r"|min|minute|hr|hour|day|year|volt|amp|ohm|meter|metre)s?)|[pnuµμmckMG]?(s|m|g|l|L|M|V|A|W|J"
+    r"|N|K|C|F|Hz|Pa|eV|mol|bar|rad|Ω|Ohm)(\^?-?[\d²³])?|h|dBm?|ppm|rpm|cps|psi|USD|EUR|[$€£]"
+)
+
+
+class Header(NamedTuple):
+    line: int  # where there is none, the line above the data
+    row: Row | None
+    plausible: int  # which to take where the names do not decide; higher is likelier
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: Lines
+    solid: np.ndarray  # the lines that have a value wherever a typical one has
+    typical: Row
+    floor: int  # the last line of the table before it
+    end: int  # the first line past it
+
+    @property
+    def labelled(self) -> bool:
+        return self.typical.kinds[0] == TEXT
+
+    def _fits(self, row: Row) -> bool:
+        """Whether `row` has a name for each column of values. An index needs none."""
+        width, values = len(self.typical.cells), self.typical.values
+        if self.lines.separator == " " or row.comment:
+            return len(row.cells) == width
+        margin = next(at for at, cell in enumerate(self.typical.cells) if cell)
+        named = all(at == margin or any(row.cells[at : at + 1]) for at in values)
+        return named and (len(row.cells) > margin + 1 or width == margin + 1)
+
+    def _is_damaged_data(self, row: Row) -> bool:
+        """Whether a row with no value, under a header, is more likely data than units."""
+        filled = [cell for cell in row.cells if cell]
+        if len(filled) < 2 or all(map(_UNIT.fullmatch, filled)) or not self._fits(row):
+            return False
+        return (
+            (self.labelled and bool(row.cells[0]) and not any(map(_UNIT.fullmatch, filled)))
+            or len(set(filled)) == 1
+            or any(map(_VALUE_LIKE.fullmatch, filled))
+        )
+
+    def _is_numbering(self, line: int) -> bool:
+        """Whether it is the header 0, 1, ... of pandas, which writes every float with a point."""
+        cells = self.lines.row(line).cells
+        index = cells[:1] == [""]
+        if cells[index:] != list(map(str, range(max(2, len(self.typical.cells) - index)))):
+            return False
+        below = [self.lines.row(at).cells for at in self.solid[self.solid > line][:_MOST_ABOVE]]
+        pointed = [c for c in zip(*below, strict=False) if all(re.search("[.e]", v) for v in c)]
+        whole = any(value.endswith(".0") for column in pointed for value in column)
+        return index or whole or len(pointed) == len(cells)
+
+    def headers(self) -> list[Header]:
+        """The rows that could name its columns, nearest first, and the reading with no header."""
+        lines, first = self.lines, int(self.solid[0])
+        for line in range(max(first - 1, self.floor + 1), first + 1):
+            if self._is_numbering(line):
+                return [Header(line, None, 3), Header(line, lines.row(line), 0)]
+        above: list[tuple[int, Row]] = []
+        for line in range(first - 1, self.floor, -1):
+            if (row := lines.row(line)).cells and len(above) < _MOST_ABOVE:
+                above.append((line, row.uncommented(lines.separator) if row.comment else row))
+        found, top, apart = [], first, False
+        for line, row in above:
+            if not row.values and TEXT in row.kinds:
+                found.append(Header(line, row, self._plausibility(row, apart)))
+            elif not row.comment and self._leads(row) and top - line == 1 and self._fits(row):
+                top = line
+            elif not row.comment and row.values:
+                if self._fits(row) and TEXT in row.kinds and not row.cells[0].endswith((":", "=")):
+                    found.append(Header(line, row, 1 + 2 * (len(row.cells) > 2 and not apart)))
+                apart = apart or not self._leads(row)
+        return [*found, Header(top - 1, None, 2)]
+
+    def _plausibility(self, row: Row, apart: bool) -> int:
+        width, spaced = len(self.typical.cells), self.lines.separator == " "
+        if row.comment:
+            return (5 - all(map(_UNIT.fullmatch, row.cells))) * self._fits(row)
+        if apart or row.cells[0].endswith((":", "=")):
+            return 1  # as in a list of settings
+        if self._fits(row):
+            return 7 if all(map(_UNIT.fullmatch, row.cells)) or self._is_damaged_data(row) else 9
+        if 1 < len(row.cells) == width - 1:
+            return 6 if all(map(_UNIT.fullmatch, row.cells)) else 8  # R names no row labels
+        # One word over "1,5" may name a column with decimal commas, so it is not taken for a title.
+        pairs = self.lines.separator == "," and width == 2
+        pairs = pairs and all(
+            "".join(self.lines.row(at).cells).lstrip("-").isdigit() for at in self.solid[:50]
+        )
+        pairs = pairs and not re.search(r"\s\w|:", row.cells[0])
+        return 3 if pairs or (len(row.cells) > 1 and not spaced) else 0
+
+    def _leads(self, row: Row) -> bool:
+        """Whether a row begins as the data do, and so is data however damaged the rest is."""
+        at = min(self.typical.values)
+        return row.kinds[at : at + 1] in (self.typical.kinds[at], EMPTY) and (
+            self.labelled or TEXT not in row.kinds[:at]
+        )
+
+    def data(self, header: Header) -> np.ndarray:
+        """The lines of its rows, under this header."""
+        lines, first, last = self.lines, int(self.solid[0]), int(self.solid[-1])
+        for line in range(header.line + 1, first):
+            row = lines.row(line)
+            if row.cells and not row.comment:
+                gaps = TEXT not in row.kinds
+                if gaps or (row.values and self._fits(row)) or self._is_damaged_data(row):
+                    first = min(first, line)
+            elif self._is_label(row):
+                first = min(first, line)
+        for line in range(last + 1, self.end):
+            row = lines.row(line)
+            if self._is_label(row) or (not row.comment and row.cells and self._leads(row)):
+                last = line
+        kept = lines.flags(
+            bool(row.cells) and (not row.comment or self._is_label(row)) for row in lines.forms
+        )
+        first = max(first, header.line + 1)
+        return first + np.flatnonzero(kept[first : last + 1])
+
+    def _is_label(self, row: Row) -> bool:
+        """Whether a seeming comment is the row of a sample named like "#3"."""
+        named = bool(row.values) and bool(re.match(r"#\w", row.cells[0]))
+        return self.labelled and named and len(row.cells) == len(self.typical.cells)
+
+
+def _goes_on(lines: Lines, before: np.ndarray, after: int) -> bool:
+    """Whether the first column keeps rising across the lines between."""
+    try:
+        first, second, third = (
+            float(row.cells[min(row.values)].replace(",", "."))
+            for row in map(lines.row, [*before[-2:], after])
+        )
+    except ValueError:
+        return False
+    return first < second < third and third - second < 5 * (second - first)
+
+
+def _stretches(lines: Lines) -> Iterator[np.ndarray]:
+    """The lines that hold values, cut where a header or a change of width begins another table."""
+    valued = np.flatnonzero(lines.flags(bool(r.values) and not r.comment for r in lines.forms))
+    if not valued.size:
+        return
+    span = lines.flags(len(row.cells) if lines.from_cells else row.span for row in lines.forms)
+    heads = lines.flags(
+        not row.values and not row.comment and len(set(row.cells) - {""}) > 1 and TEXT in row.kinds
+        for row in lines.forms
+    )
+    blanks = lines.flags(not row.cells for row in lines.forms)
+    headed, parted = (np.diff(np.cumsum(flags)[valued]) > 0 for flags in (heads, blanks))
+    cuts = 1 + np.flatnonzero(headed | (parted & (np.diff(span[valued]) != 0)))
+    start, spans = 0, set(span[valued[: cuts[0] if cuts.size else 0]].tolist())
+    for cut, following in zip(cuts, [*cuts[1:], len(valued)], strict=False):
+        later = set(span[valued[cut:following]].tolist())
+        note = not parted[cut - 1] and _goes_on(lines, valued[start:cut], valued[cut])
+        if (headed[cut - 1] and not note) or not spans & later:
+            yield valued[start:cut]
+            start, spans = cut, set()
+        spans |= later
+    yield valued[start:]
+
+
+def find_blocks(lines: Lines) -> list[Block]:
+    stretches, blocks, floor = list(_stretches(lines)), [], -1
+    for own, following in zip(stretches, [*stretches[1:], [len(lines.texts)]], strict=False):
+        forms, counts = np.unique(lines.form[own], return_counts=True)
+        votes: collections.Counter[tuple[frozenset[int], int]] = collections.Counter()
+        for form, count in zip(forms, counts, strict=True):
+            votes[lines.forms[form].values, len(lines.forms[form].cells)] += count
+        # A list of settings can outnumber a short table, but it has fewer values in a row.
+        best = max(votes, key=lambda key: (votes[key] * len(key[0]) ** 2, key[1]))
+        rows = [lines.forms[form] for form in forms]
+        typical = next(row for row in rows if (row.values, len(row.cells)) == best)
+        solid = own[np.isin(lines.form[own], forms[[row.values >= best[0] for row in rows]])]
+        blocks.append(Block(lines, solid, typical, floor, int(following[0])))
+        floor = int(solid[-1]) if len(solid) > 1 and len(best[0]) > 1 else floor
+    if not any(NUMBER in block.typical.kinds for block in blocks):
+        if not (filled := np.flatnonzero(lines.flags(bool(r.cells) for r in lines.forms))).size:
+            raise Error("it is empty.")
+        raise Error(
+            f"no row of numbers was found; row {filled[-1] + 1} has "
+            f"{lines.row(filled[-1]).cells[0][:60]!r}. Cells should be bare numbers, without units."
+        )
+    return blocks
