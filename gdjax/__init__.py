@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gdjax.errors import Error
+from gdjax.interrupts import interruptible
 
 if TYPE_CHECKING:
     from gdjax.experiment.loading import load
@@ -48,6 +49,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@interruptible()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'gdjax' has no attribute {name!r}")

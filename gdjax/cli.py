@@ -1,6 +1,7 @@
 """The command line: arguments in, one call, text out. JAX loads only once there is work."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from gdjax.errors import Error
+from gdjax.interrupts import interruptible
 
 NO_MINIMUM, WRONG_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -71,19 +73,9 @@ def _number_or_text(text: str | None) -> Any:
 
 
 def _keep_compiled_programs() -> None:
-    """Turn on JAX's disk cache, whose default skips the short compilations that gdjax has."""
-    import jax
-    import platformdirs
+    from gdjax.engine.disk_cache import keep_compiled_programs
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("gdjax")
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", 1 << 28)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    keep_compiled_programs()
 
 
 def _report(work: Callable[[], tuple[Any, Path | None]], as_json: bool) -> None:
@@ -248,4 +240,14 @@ def schema() -> None:
 
 
 def main() -> None:
-    app(prog_name="gdjax")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # a console may lack a letter of the user's text
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with interruptible():
+            app(prog_name="gdjax")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:  # a compilation that still runs would crash Python's own exit
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise

@@ -5,6 +5,8 @@ written last, so a folder that has it is whole.
 """
 
 import contextlib
+import csv
+import io
 import json
 import math
 import os
@@ -51,6 +53,23 @@ def to_json(record: Mapping[str, Any]) -> str:
         for key, value in versioned.items()
     )
     return "{\n " + ",\n ".join(lines) + "\n}\n"
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+
+
+def to_csv(columns: Mapping[str, np.ndarray]) -> str:
+    cells = [
+        map(_as_text, values)
+        if values.dtype == object
+        else np.where(values == values, values.astype(object), None)
+        for values in columns.values()
+    ]
+    text = io.StringIO()
+    csv.writer(text).writerows([map(_as_text, columns), *zip(*cells, strict=True)])
+    return text.getvalue()
 
 
 @contextlib.contextmanager

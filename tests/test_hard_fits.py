@@ -101,7 +101,9 @@ def test_a_tone_in_a_long_recording_though_no_sample_of_its_rows_shows_it(amplit
 
 def test_a_peak_on_a_few_rows_of_very_many():
     x = np.linspace(0, 1000, 200_000)
-    y = 50 * np.exp(-(((x - 637.21) / 0.02) ** 2) / 2) + np.random.default_rng(0).normal(0, 1, len(x))
+    y = 50 * np.exp(-(((x - 637.21) / 0.02) ** 2) / 2) + np.random.default_rng(0).normal(
+        0, 1, len(x)
+    )
     found = gdjax.fit("gaussian", x, y)
     assert found.success and found.params["center"] == approx(637.21, abs=0.002)
     assert found.params["width"] == approx(0.02, rel=0.05)
@@ -131,7 +133,9 @@ def test_twins_are_shown_and_come_in_one_order(formula, reference_data):
         found = gdjax.fit(formula, y="conc", data=rows, seed=subject)
         [twin], own = found.twins, found.params
         assert own["ka"] > own["ke"]
-        assert twin == approx({"ka": own["ke"], "ke": own["ka"], "V": own["V"] * own["ke"] / own["ka"]})
+        assert twin == approx(
+            {"ka": own["ke"], "ke": own["ka"], "V": own["V"] * own["ke"] / own["ka"]}
+        )
         assert f"{twin['V']:.7g}" in str(found) and "same cost" in str(found)
         assert subject > 1 or np.log(2) / own["ke"] == approx(12.8469, abs=1e-4)
     guided = gdjax.fit(formula, y="conc", data=rows, guess=twin)

@@ -32,7 +32,7 @@ def test_a_result_comes_back_whole(tmp_path):
 def test_the_record_is_strict_json_even_for_a_failed_run(tmp_path):
     gdjax.minimize("p - log(p)", -1).save(tmp_path)
     record = json.loads((tmp_path / "result.json").read_text(), parse_constant=pytest.fail)
-    assert (record["format_version"], record["cost"], record["success"]) == (1, "nan", False)
+    assert (record["format_version"], record["cost"], record["success"]) == (2, "nan", False)
     assert np.isnan(gdjax.load(tmp_path).cost)
 
 

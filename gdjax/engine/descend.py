@@ -10,6 +10,7 @@ import numpy as np
 
 from gdjax.engine.compiled import cached, compile_for, placed
 from gdjax.engine.hardware import Hardware
+from gdjax.engine.limits import require_memory_for_paths
 from gdjax.engine.pool import Carry, Pool
 from gdjax.methods.base import Method
 from gdjax.problem.cells import Sharing
@@ -128,6 +129,7 @@ def descend(
         ends.cost[rows], ends.steps[rows], ends.status[rows], ends.trials[rows] = found[:, size:].T
         if record:
             kept = ends.steps[rows] // record + 1
+            require_memory_for_paths(count, int(kept.max()), size, dtype.itemsize)
             ends.paths[rows] = [
                 p[:k].copy() for p, k in zip(np.asarray(carry.path), kept, strict=False)
             ]

@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -49,23 +50,22 @@ def find_devices(device: Any) -> tuple[Any, ...]:
 
 
 def spread(
-    executor: Any, task: Callable[[Item], Output], items: Iterable[Item], ahead: int
-) -> Iterator[Output]:
-    """Each item's output as it is ready, from any `concurrent.futures` executor.
+    submit: Callable[[Item], "Future[Output]"], items: Iterable[Item], ahead: Callable[[], int]
+) -> Iterator[tuple[Item, "Future[Output]"]]:
+    """Each item with its future, as that is ready.
 
-    At most `ahead` items are under way at once, so memory does not grow with their number.
+    At most `ahead()` items are under way at once, so memory does not grow with their number.
     """
     waiting = iter(items)
-    pending = set[concurrent.futures.Future[Output]]()
+    pending: dict[Future[Output], Item] = {}
     try:
         while True:
-            while len(pending) < ahead and (item := next(waiting, None)) is not None:
-                pending.add(executor.submit(task, item))
+            while len(pending) < ahead() and (item := next(waiting, None)) is not None:
+                pending[submit(item)] = item
             if not pending:
                 return
-            ready, pending = concurrent.futures.wait(pending, 0.5, "FIRST_COMPLETED")
-            for future in ready:
-                yield future.result()
+            for future in concurrent.futures.wait(pending, 0.5, "FIRST_COMPLETED").done:
+                yield pending.pop(future), future
     finally:
         for future in pending:
             future.cancel()
@@ -122,9 +122,9 @@ class Hardware:
             finally:
                 idle.put(device)
 
-        threads = _threads(self.workers, os.getpid())
+        submit = functools.partial(_threads(self.workers, os.getpid()).submit, on_idle_device)
         try:
-            for _ in spread(threads, on_idle_device, range(pieces), 2 * self.workers):
-                pass
+            for _, future in spread(submit, range(pieces), lambda: 2 * self.workers):
+                future.result()
         finally:
             stop.set()  # after Ctrl-C or an error, the other threads leave at their next pause

@@ -10,6 +10,12 @@ def in_bytes(size: float) -> str:
     return f"{size / 1000:.1f} kB"
 
 
+def require_memory_for_paths(runs: int, steps: int, size: int, itemsize: int) -> None:
+    """Paths are padded to the longest, which has `steps` kept steps."""
+    mend = "Record fewer steps (record=10), or use fewer starts."
+    require_memory(1.5 * runs * steps * (size + 1) * itemsize, "The paths", mend, "record")
+
+
 def require_memory(size: float, what: str, mend: str, key: str) -> None:
     if size < 1 << 28:
         return

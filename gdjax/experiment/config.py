@@ -29,18 +29,25 @@ class _Unpacker:
     def __init__(self) -> None:
         self.left = MAX_VALUES
 
-    def __call__(self, node: Any, depth: int = 0) -> Any:
+    def __call__(self, node: Any, key: str, depth: int = 0) -> Any:
+        """`key` is the config's key that the node belongs to."""
         self.left -= 1
         if self.left < 0 or depth > MAX_NESTING:
             raise Error(
                 f"It is past the limit of {MAX_VALUES:,} values or {MAX_NESTING} levels of nesting."
             )
         if isinstance(node, Mapping):
-            return {str(key): self(value, depth + 1) for key, value in node.items()}
+            return {
+                str(name): self(value, str(name) if key == "sweep" else key, depth + 1)
+                for name, value in node.items()
+            }
         if isinstance(node, list):
-            return [self(item, depth + 1) for item in node]
+            return [self(item, key, depth + 1) for item in node]
         if isinstance(node, str):
-            return _WORDS.get(node.lower(), str(node))
+            is_name = key in _TEXT_KEYS and not (key in ("x", "sigma") and node.lower() == "none")
+            return str(node) if is_name else _WORDS.get(node.lower(), str(node))
+        if key in ("x", "y") and not depth and type(node) is int:
+            return str(node)
         if node is None or isinstance(node, bool):
             return node
         if isinstance(node, int | float):
@@ -110,7 +117,7 @@ class Config:
         """The config as it ran, with overrides applied and paths resolved."""
         yaml, written = YAML(typ="safe", pure=True), io.StringIO()
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        yaml.default_flow_style, yaml.width = None, 100
+        yaml.width = 1 << 16  # a report could not find the folders in a folded path
         for key, value in self.values.items():
             yaml.default_flow_style = None if isinstance(value, list | dict) else False
             yaml.dump({key: value}, written)
@@ -124,7 +131,7 @@ class Config:
         key = _key_name(first)
         # A path or a formula is taken as it is typed, unless it is written as a list or a dict.
         verbatim = key in ("data", "cost", "model") and not inner and text[:1] not in "[{"
-        value = text if verbatim else _Unpacker()(_parse(text, f"--set {name}"))
+        value = text if verbatim else _Unpacker()(_parse(text, f"--set {name}"), key)
         if inner:
             whole = self.values.get(key) or {}
             whole = (
@@ -202,7 +209,7 @@ def read_config(path: Path, assignments: Sequence[str] = ()) -> Config:
         try:
             if repeated:
                 raise Error("this key is given twice. Remove one.")
-            config.values[key] = _anchored(key, unpack(node), path.parent)
+            config.values[key] = _anchored(key, unpack(node, key), path.parent)
         except Error as failure:
             raise config.located(Error(str(failure), key)) from None
     for assignment in assignments:

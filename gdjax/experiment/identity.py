@@ -1,7 +1,7 @@
 """What makes two sweeps the same sweep, in words that can name a difference."""
 
+import functools
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,12 +9,19 @@ import jax
 import numpy as np
 
 from gdjax import storage
+from gdjax.errors import Error
 from gdjax.experiment.job import Ready
 from gdjax.fitting.fitting import Fitting
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import digest
+from gdjax.problem.primitives import CALLBACKS
+from gdjax.problem.program import Program
 
 _LONGEST_LIST = 16
+_FEWEST_PROBES, _MOST_PROBES = 16, 1024
+# These are stored, so rewording one would let an old folder's change go unnoticed.
+_DATA, _COST, _METHOD = "the data", "the cost or model", "the method or the starts"
+_INNER, _CALLBACK = "an array inside the cost or model", "a callback of the cost or model"
 _NOT_PART = ("progress", "device", "data")  # the data counts by its contents, not by its path
 
 
@@ -46,53 +53,78 @@ def shown(value: Any) -> Any:
     return str(name or type(value).__name__)
 
 
+def _arrays(tree: Any) -> list[Any]:
+    return [
+        digest(leaf.cells if isinstance(leaf, PerCell) else leaf) for leaf in jax.tree.leaves(tree)
+    ]
+
+
+@functools.lru_cache(maxsize=64)
+def _text(program: Program) -> str:
+    return _hash([program.text])
+
+
+def _answers(ready: Ready) -> list[str]:
+    """A callback cannot be read, so it is known by the costs that it gives."""
+    problem, count = ready.plan.problem, int(np.clip(ready.size, _FEWEST_PROBES, _MOST_PROBES))
+    points = np.clip(problem.region.draw(0, 0, count), problem.setup.low, problem.setup.high)
+    cells = np.linspace(0, ready.size - 1, count).round().astype(int)
+
+    def asked(rows: slice) -> list[str]:
+        try:
+            return [f"{cost:.9e}" for cost in ready.plan.terrain().costs(points[rows], cells[rows])]
+        except Error:  # some cells fail, as they will in the sweep
+            return []
+
+    return asked(slice(None)) or [
+        a for at in range(0, count, count // _FEWEST_PROBES) for a in asked(slice(at, at + 1))
+    ]
+
+
+def digests(ready: Ready, probed: bool) -> dict[str, str]:
+    """Of all that a group computes with, by the words for a difference in it."""
+    problem, method, found = ready.plan.problem, ready.plan.choice.method, {}
+    program = problem.objective.program
+    if isinstance(ready.work, Fitting):
+        seen = ready.work.user.seen
+        found[_DATA] = _hash(_arrays([list(seen.x.values()), seen.y, seen.sigma]))
+    found[_COST] = _hash([_text(program), *_arrays(problem.setup.data)])
+    update = [_text(part) for part in vars(method).values() if isinstance(part, Program)]
+    places = [problem.x0, problem.starts, problem.region.low, problem.region.high]
+    found[_METHOD] = _hash([*update, *_arrays([problem.setup._replace(data=()), places])])
+    found[_INNER] = _hash(program.constants)
+    if probed and program.primitives & CALLBACKS:
+        found[_CALLBACK] = _hash(_answers(ready))
+    return found
+
+
 class Identity:
-    """Gathers digests over a sweep's groups."""
+    """Gathers digests over a sweep's groups. Only one that is `stored` asks callbacks."""
 
     def __init__(
-        self, arguments: Mapping[str, Any], grids: list[Any], sources: Mapping[str, str]
+        self,
+        arguments: Mapping[str, Any],
+        grids: list[Any],
+        sources: Mapping[str, str],
+        stored: bool,
     ) -> None:
         self.config = {
             k: shown(v) for k, v in arguments.items() if k not in _NOT_PART and v is not None
         }
         self.config["sweep"] = [{axis.name: shown(axis.values) for axis in axes} for axes in grids]
-        self.sources = dict(sources)
+        self.sources, self.stored = dict(sources), stored
         self._parts: dict[str, list[str]] = {
-            "the data": [],
-            "the cost or model": [],
-            "the method or the starts": [],
+            name: [] for name in (_DATA, _COST, _METHOD, _INNER, _CALLBACK)
         }
-        self._texts: dict[Any, str] = {}
 
-    def _program(self, program: Any) -> str:
-        if program not in self._texts:
-            self._texts[program] = _hash(
-                [re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(program.jaxpr))]
-            )
-        return self._texts[program]
-
-    def add(self, ready: Ready) -> None:
-        def arrays(tree: Any) -> list[Any]:
-            return [
-                digest(leaf.cells if isinstance(leaf, PerCell) else leaf)
-                for leaf in jax.tree.leaves(tree)
-            ]
-
-        problem, method = ready.plan.problem, ready.plan.choice.method
-        data, cost, rest = self._parts.values()
-        if isinstance(ready.work, Fitting):
-            seen = ready.work.user.seen
-            data.append(_hash(arrays([list(seen.x.values()), seen.y, seen.sigma])))
-        cost.append(_hash([self._program(problem.objective.program), *arrays(problem.setup.data)]))
-        update = [
-            self._program(program) for program in vars(method).values() if hasattr(program, "jaxpr")
-        ]
-        places = [problem.x0, problem.starts, problem.region.low, problem.region.high]
-        rest.append(_hash([*update, *arrays([problem.setup._replace(data=()), places])]))
+    def add(self, ready: Ready) -> dict[str, str]:
+        for name, part in (found := digests(ready, self.stored)).items():
+            self._parts[name].append(part)
+        return found
 
     def to_record(self) -> dict[str, Any]:
-        digests = {**self.sources, **{name: _hash(parts) for name, parts in self._parts.items()}}
-        return {"config": self.config, "digests": digests}
+        parts = {name: _hash(parts) for name, parts in self._parts.items()}
+        return {"config": self.config, "digests": {**self.sources, **parts}}
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:

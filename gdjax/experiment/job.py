@@ -1,7 +1,5 @@
 """A sweep's work: each group of cells made ready to run, and run in blocks, here or on a worker."""
 
-import functools
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,17 +12,19 @@ from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.grid import Group, with_value
 from gdjax.fitting import solving
+from gdjax.fitting.basis import is_linear
 from gdjax.fitting.fitting import Fitting
 from gdjax.methods.choice import METHODS, read_method
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import equations
-from gdjax.problem.mistakes import is_users_file
 from gdjax.problem.problem import build_problem
 from gdjax.search.options import OPTION_NAMES, Options
 from gdjax.search.plan import Plan
 from gdjax.search.survey import Survey
 
 Piece = dict[str, np.ndarray]
+Block = tuple[int, range]  # a group, and some of its cells
+Output = tuple[list[Piece], float]  # a block's pieces, and the seconds that they took
 
 _WRAPPING, _WHOLE = ("mul", "integer_pow", "pow"), {np.dtype("int32"), np.dtype("int64")}
 
@@ -89,6 +89,16 @@ class Ready:
         return self.work.plan_from(regression, *regression.traced, start[None])
 
     @property
+    def is_seeded(self) -> bool:
+        """Whether anything in it is random."""
+        if isinstance(self.work, Plan):
+            return bool(self.work.settings()["drawn"])
+        fitting = self.work
+        drawn = np.isnan(fitting.user.parameters.guess).any() and not is_linear(fitting.user)
+        asked = isinstance(fitting.options.starts, int | str)
+        return not fitting.direct and bool(drawn or asked or fitting.batch_size)
+
+    @property
     def starts(self) -> int:
         """Runs in a cell; for an automatic search, its first round."""
         asked = self.plan.options.starts
@@ -150,6 +160,14 @@ def _rows(survey: Survey) -> dict[str, np.ndarray]:
     }
 
 
+def _place(block: Block) -> Piece:
+    return {"place": np.array([block[0], block[1].start, block[1].stop])}
+
+
+def failed_piece(block: Block, reason: str) -> Piece:
+    return {**_place(block), "error": np.array(reason)}
+
+
 @dataclass
 class Job:
     """All that a worker needs to run any block. It travels as one pickle, and is never stored."""
@@ -165,53 +183,18 @@ class Job:
         return last[1]
 
     def _pieces(self, group: int, cells: range) -> list[Piece]:
-        place = {"place": np.array([group, cells.start, cells.stop])}
         try:
             survey, more = self.ready(group).run(cells)
         except Error as failure:
             if len(cells) == 1:
-                return [{**place, "error": np.array(str(failure))}]
+                return [failed_piece((group, cells), str(failure))]
             halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]  # find the cells at fault
             return [piece for half in halves for piece in self._pieces(group, half)]
         setup = self.ready(group).plan.problem.setup
         rows = {**_rows(survey), **more}
         arrays = {**survey.to_arrays(), "bounds": np.array([setup.low, setup.high])}
-        return [{**place, **storage.prefixed("rows", rows), **arrays}]
+        return [{**_place((group, cells)), **storage.prefixed("rows", rows), **arrays}]
 
-    def run(self, block: tuple[int, range]) -> tuple[list[Piece], float]:
-        """The block's pieces, and the seconds that they took."""
+    def run(self, block: Block) -> Output:
         began = time.perf_counter()
         return self._pieces(*block), time.perf_counter() - began
-
-    def shipped(self) -> "functools.partial[tuple[list[Piece], float]]":
-        """`run` for another process. The user's own modules go along, as workers may lack them."""
-        import cloudpickle
-
-        own = [
-            module
-            for name, module in list(sys.modules.items())
-            if name != "__main__" and is_users_file(vars(module).get("__file__") or "<frozen>")
-            and name not in cloudpickle.list_registry_pickle_by_value() and module.__name__ == name
-        ]  # fmt: skip
-        for module in own:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            return functools.partial(
-                _run_shipped, cloudpickle.dumps(Job(self.arguments, self.groups))
-            )
-        except Exception as failure:
-            raise Error(f"The sweep cannot be sent to workers: {failure}", "executor") from failure
-        finally:
-            for module in own:
-                cloudpickle.unregister_pickle_by_value(module)
-
-
-@functools.lru_cache(maxsize=1)
-def _received(job: bytes) -> Job:
-    import cloudpickle
-
-    return cloudpickle.loads(job)
-
-
-def _run_shipped(job: bytes, block: tuple[int, range]) -> tuple[list[Piece], float]:
-    return _received(job).run(block)

@@ -1,6 +1,6 @@
 """A sweep before it runs: its groups checked and measured, and cut into blocks of cells."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from gdjax.errors import Error
 from gdjax.experiment import grid
 from gdjax.experiment.identity import Identity
-from gdjax.experiment.job import Job, Piece, Ready
+from gdjax.experiment.job import Block, Job, Piece, Ready
 
 _BLOCK_SECONDS = 1.0  # about what a kill loses
 _BLOCK_BYTES = 1 << 24
@@ -44,6 +44,7 @@ class Outline:
     entries: list[dict[str, Any]] = field(default_factory=list)
     layouts: list[Any] = field(default_factory=list)
     paces: dict[int, _Pace] = field(default_factory=dict)
+    digests: dict[int, dict[str, str]] = field(default_factory=dict)  # of what each group computes
     failures: list[Error] = field(default_factory=list)
     size: float = 0
 
@@ -69,11 +70,14 @@ class Outline:
 
     def _measure(self, ready: Ready, entry: dict[str, Any]) -> None:
         plan = ready.plan
-        self.identity.add(ready)
+        self.digests[len(self.entries)] = self.identity.add(ready)
         layout, record = plan.problem.layout, plan.options.record
         if (plain := layout.to_plain()) not in self.layouts:
             self.layouts.append(plain)
-        entry.update(layout=self.layouts.index(plain), settings=plan.settings())
+        entry.update(
+            layout=self.layouts.index(plain), settings=plan.settings(), seeded=ready.is_seeded
+        )
+        entry["convex"] = getattr(ready.work, "direct", False)
         max_steps = int(
             np.max(getattr(plan.problem.setup.max_steps, "cells", plan.problem.setup.max_steps))
         )
@@ -89,16 +93,16 @@ class Outline:
         )
 
 
-def blocks(outline: Outline, done: list[Piece], workers: int) -> Iterator[tuple[int, range]]:
+def blocks(outline: Outline, done: list[Piece], workers: Callable[[], int]) -> Iterator[Block]:
     """The groups and cells that are still to run, in blocks sized by the pace so far."""
     finished: dict[int, list[tuple[int, int]]] = {}
     for group, first, last in sorted(piece["place"].tolist() for piece in done):
         finished.setdefault(group, []).append((first, last))
     for group, pace in outline.paces.items():
         size, at = outline.job.groups[group].size, 0
-        share = size if workers == 1 else -(-size // (2 * workers))
         for first, last in [*finished.get(group, []), (size, size)]:
             while at < first:
+                share = size if (count := workers()) == 1 else -(-size // (2 * count))
                 block = range(at, min(first, at + min(pace.cells, share)))
                 yield group, block
                 at = block.stop

@@ -6,16 +6,18 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from gdjax import storage
-from gdjax.engine.hardware import spread
 from gdjax.errors import Error, suggest
-from gdjax.experiment import grid
-from gdjax.experiment.identity import Identity, shown
-from gdjax.experiment.job import Job, Piece, Ready
+from gdjax.experiment import cluster, grid
+from gdjax.experiment.identity import Identity, digests, shown
+from gdjax.experiment.job import Job, Output, Piece, Ready
 from gdjax.experiment.outline import Outline, blocks
 from gdjax.experiment.sweep_folder import SUMMARY, SweepFolder
 from gdjax.experiment.sweep_result import Sweep
 from gdjax.fitting import solving
+from gdjax.interrupts import interruptible
 from gdjax.report.progress import Progress
 from gdjax.search.options import OPTION_NAMES, Options
 from gdjax.search.plan import Plan
@@ -23,18 +25,11 @@ from gdjax.search.result import Result
 from gdjax.search.survey import Survey
 
 
-def _outputs(
-    outline: Outline, done: list[Piece], executor: Any
-) -> Iterator[tuple[list[Piece], float]]:
+def _outputs(outline: Outline, done: list[Piece], executor: Any) -> Iterator[Output]:
+    waiting = functools.partial(blocks, outline, done)
     if executor is None:
-        return map(outline.job.run, blocks(outline, done, 1))
-    workers = 4
-    if hasattr(executor, "get_executor"):  # a Dask client
-        workers = max(2, sum(executor.nthreads().values()))
-        executor = executor.get_executor(pure=False)
-    elif not isinstance(executor, concurrent.futures.Executor):
-        raise Error(f"executor must be a Dask client, not {executor!r:.60}.", "executor")
-    return spread(executor, outline.job.shipped(), blocks(outline, done, workers), 2 * workers)
+        return map(outline.job.run, waiting(lambda: 1))
+    return cluster.outputs(executor, outline.job, waiting)
 
 
 def _fill(outline: Outline, folder: SweepFolder, executor: Any, progress: Progress) -> list[Piece]:
@@ -59,9 +54,26 @@ def _fill(outline: Outline, folder: SweepFolder, executor: Any, progress: Progre
     return done
 
 
-def _live_result(job: Job, group: int, survey: Survey, cell: int) -> Result:
+def _live_result(outline: Outline, group: int, survey: Survey, cell: int) -> Result | None:
+    """A cell's result with a cost to draw, unless what the cost captures has changed."""
+    job = outline.job
+    try:
+        now = digests(Ready.of(job.arguments, job.groups[group]), probed=False)
+    except Error:
+        return None
+    if not now.items() <= outline.digests[group].items():
+        return None
     alone = Ready.of(job.arguments, job.groups[group].only(cell)).work
     return Result.of(alone, survey) if isinstance(alone, Plan) else solving.solve(alone).search()
+
+
+def _owned(value: Any) -> Any:
+    """A copy of plain data, which the user may go on to change."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_owned, value))
+    if type(value) is dict:
+        return {key: _owned(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) or hasattr(value, "iloc") else value
 
 
 def _label(value: Any, at: int) -> Any:
@@ -86,7 +98,9 @@ def run_sweep(
     ended: Callable[[Sweep], None] = lambda _: None,
 ) -> Sweep:
     """`sources` are digests of code files. `begun` and `ended` may write to the held folder."""
-    grids = grid.read_grids(over, arguments)
+    cluster.check_executor(executor)
+    arguments = _owned(arguments)
+    grids = grid.read_grids(_owned(over), arguments)
     keys = {axis.key for axes in grids for axis in axes} | set(arguments)
     if ("cost" in keys) == ("model" in keys):
         raise Error("A sweep takes either a cost or a model.", "cost")
@@ -99,7 +113,7 @@ def run_sweep(
 
         arguments["data"] = Source.of(arguments["data"])
 
-    outline = Outline(Job(arguments, []), Identity(arguments, grids, sources))
+    outline = Outline(Job(arguments, []), Identity(arguments, grids, sources, out is not None))
     for group in grid.groups_of(grids):
         outline.add(group, next(at for at, axes in enumerate(grids) if axes is group.axes))
         if len(outline.failures) > 200 and not outline.paces:
@@ -121,13 +135,14 @@ def run_sweep(
     with folder.opened(record), Progress(progress, "cells") as bar:
         begun()
         done = _fill(outline, folder, executor, bar)
-        result = Sweep(folder, record, done, functools.partial(_live_result, outline.job))
+        result = Sweep(folder, record, done, functools.partial(_live_result, outline))
         if out is not None:
-            storage.write_text(folder.path / storage.RECORD, storage.to_json(result.to_record()))
+            result.write_tables(folder.path)
         ended(result)
     return result
 
 
+@interruptible()
 def sweep(
     cost: Any = None,
     x0: Any = None,

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import tempfile
 import weakref
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from gdjax import storage
+from gdjax.engine.limits import in_bytes
 from gdjax.errors import Error
 from gdjax.experiment.identity import difference
 from gdjax.experiment.job import Piece
-from gdjax.engine.limits import in_bytes
 
 OUTLINE, _PIECES, _LOCK = "sweep.json", "pieces", ".lock"
 SUMMARY = ("place", "error", "rows.")
@@ -31,6 +32,13 @@ class SweepFolder:
         )
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A temporary folder ends with this object, so its pieces go along."""
+        if not self.temporary:
+            return SweepFolder, (self.path,)
+        files = [self.path / OUTLINE, *self.pieces()]
+        return _refilled, ({str(file.relative_to(self.path)): file.read_bytes() for file in files},)
 
     def require_room(self, size: float) -> None:
         existing = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
@@ -70,15 +78,17 @@ class SweepFolder:
                     " remove that one.",
                     "out",
                 )
-            for draft in (self.path / _PIECES).glob(f"*{storage.UNFINISHED}"):
-                draft.unlink()
+            files = (self.path / _PIECES).glob("*.npz*")  # drafts too
+            for damaged in set(files) - set(self.pieces()):
+                damaged.unlink()
             yield
 
     def outline(self) -> dict[str, Any]:
         return storage.read_record(self.path / OUTLINE)
 
     def pieces(self) -> list[Path]:
-        return sorted((self.path / _PIECES).glob("*.npz"))
+        """The whole ones. One that was cut short, as by a failed copy, counts as not yet run."""
+        return sorted(filter(zipfile.is_zipfile, (self.path / _PIECES).glob("*.npz")))
 
     def piece_path(self, place: np.ndarray) -> Path:
         return self.path / _PIECES / f"{place[0]:06}-{place[1]:08}.npz"
@@ -99,3 +109,11 @@ class SweepFolder:
                     path.open("rb") as source,
                 ):
                     shutil.copyfileobj(source, target)
+
+
+def _refilled(files: Mapping[str, bytes]) -> SweepFolder:
+    folder = SweepFolder(None)
+    for name, content in files.items():
+        with storage.atomic(folder.path / name, durable=False) as file:
+            file.write(content)
+    return folder

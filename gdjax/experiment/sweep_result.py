@@ -15,6 +15,7 @@ from gdjax.experiment.job import Piece
 from gdjax.experiment.sweep_folder import SweepFolder
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.layout import Layout
+from gdjax.report import sweep_summary
 from gdjax.report.shown import Shown
 from gdjax.search.result import Result
 from gdjax.search.survey import Survey
@@ -39,7 +40,7 @@ class Sweep(Shown):
         folder: SweepFolder,
         outline: Mapping[str, Any],
         summaries: list[Piece],
-        live: Callable[[int, Survey, int], Result] | None = None,
+        live: Callable[[int, Survey, int], Result | None] | None = None,
     ) -> None:
         self.folder, self.outline, self._live = folder, outline, live
         self._summaries = sorted(summaries, key=lambda piece: piece["place"].tolist())
@@ -50,6 +51,9 @@ class Sweep(Shown):
         self._firsts = np.cumsum(
             [0, *(math.prod(len(a.values) for a in axes) for axes in self._grids)]
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sweep, (self.folder, self.outline, self._summaries)
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -154,6 +158,11 @@ class Sweep(Shown):
         return not (self.columns["status"] == "pending").any()
 
     @property
+    def notes(self) -> list[str]:
+        """What to doubt, and what to try next."""
+        return sweep_summary.notes(self)
+
+    @property
     def best(self) -> int | None:
         """The row with the lowest cost; among ties, the surest and then the quickest."""
         cost, reached = self.columns["cost"], self.columns["reached_lowest"]
@@ -196,8 +205,8 @@ class Sweep(Shown):
         rows, arrays = found
         (group, first, _), at = arrays["place"], int(np.argmax(rows == row))
         survey = Survey.from_arrays(arrays).of_cell(at)
-        if self._live is not None:
-            return self._live(group, survey, first + at)
+        if self._live is not None and (live := self._live(group, survey, first + at)) is not None:
+            return live
         settings = {
             key: self.columns[key][row] if value == "swept" and key in self.columns else value
             for key, value in self.outline["groups"][group]["settings"].items()
@@ -224,9 +233,13 @@ class Sweep(Shown):
             "table": rows,
         }
 
+    def write_tables(self, folder: Path) -> None:
+        storage.write_text(folder / "table.csv", storage.to_csv(self.columns))
+        storage.write_text(folder / storage.RECORD, storage.to_json(self.to_record()))
+
     def save(self, folder: storage.Folder) -> Path:
         """Copy the sweep to a new folder, which `gdjax.load` reads back."""
         target = SweepFolder(folder)
         self.folder.copy_to(target)
-        storage.write_text(target.path / storage.RECORD, storage.to_json(self.to_record()))
+        self.write_tables(target.path)
         return target.path

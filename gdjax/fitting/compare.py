@@ -14,6 +14,7 @@ from gdjax.fitting.curve import Curve, formula_names, read_model
 from gdjax.fitting.dataset import read_dataset
 from gdjax.fitting.fit import Fit, fit
 from gdjax.fitting.losses import read_loss
+from gdjax.interrupts import interruptible
 from gdjax.problem.precision import DOUBLE, precision
 from gdjax.report.shown import Shown
 from gdjax.search.options import whole_number
@@ -171,6 +172,7 @@ def _fit_each(models: Mapping[str, Any], x: Any, y: Any, arguments: Any) -> dict
     return fits
 
 
+@interruptible()
 def compare(
     models: Any = None,
     x: Any = None,

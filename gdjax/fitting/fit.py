@@ -13,6 +13,7 @@ from gdjax.fitting import fit_notes, fit_samples, intervals, solving, twins
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.fitting import Fitting
 from gdjax.fitting.outcome import Outcome, Setting
+from gdjax.interrupts import interruptible
 from gdjax.problem.layout import real_array
 from gdjax.report.progress import Progress
 from gdjax.search.options import Options, whole_number
@@ -170,6 +171,7 @@ class Fit(Outcome):
         return loaded
 
 
+@interruptible()
 def fit(
     model: Any,
     x: Any = None,

@@ -17,6 +17,7 @@ from gdjax.fitting.outcome import Outcome, Setting
 from gdjax.fitting.regression import Regression, flat_real, level_of
 from gdjax.fitting.residuals import Rows
 from gdjax.fitting.settling import settle
+from gdjax.interrupts import interruptible
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.problem.cells import PerCell
@@ -177,6 +178,7 @@ def _mask(values: Any) -> Any:
     return np.ma.getmaskarray(np.ma.array(values)) if masked else False
 
 
+@interruptible()
 def fit_many(
     model: Any,
     x: Any,

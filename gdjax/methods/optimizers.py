@@ -44,10 +44,21 @@ def settings_of(name: str) -> list[str]:
     return list(inspect.signature(optimizers()[name]).parameters)
 
 
+def _schedule_setting(value: Any, max_steps: int) -> Any:
+    """In YAML and JSON, the steps that key a schedule's boundaries come as text."""
+    if isinstance(value, list):
+        return [_schedule_setting(item, max_steps) for item in value]
+    if isinstance(value, Mapping) and "schedule" in value:
+        return _schedule(value, max_steps)
+    if isinstance(value, Mapping):
+        return {int(key) if str(key).isdecimal() else key: item for key, item in value.items()}
+    return value
+
+
 def _schedule(spec: Mapping[str, Any], max_steps: int) -> Callable[[Any], Any]:
     known = {n.removesuffix("_schedule"): n for n in optax.__all__ if n.islower()}
     known = {k: n for k, n in known.items() if n in vars(optax.schedules) and "inject" not in n}
-    settings = dict(spec)
+    settings = {key: _schedule_setting(value, max_steps) for key, value in spec.items()}
     name = str(settings.pop("schedule", "")).removesuffix("_schedule")
     if name not in known:
         message = f"learning_rate has no schedule {name!r}. {suggest(name, known)}"

@@ -52,7 +52,7 @@ def find_cost(name: str) -> Cost | None:
 
 @register_cost("local_vs_global", bounds=(-5, 5), lowest=-41.8486490148, minima=2)
 def local_vs_global(x: Any) -> Any:
-    """2x²cos(x) − 5x: one global and one local minimum."""
+    """2x²cos(x) - 5x: one global and one local minimum."""
     return 2 * x**2 * jnp.cos(x) - 5 * x
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.gridspec import GridSpec
 
 from gdjax.errors import Error
+from gdjax.report.privacy import without_folders
 
 Drawing = Callable[..., Any]
 
@@ -47,7 +48,7 @@ def figure_of(*kinds: str) -> Callable[[Drawing], Drawing]:
 
 def text(label: Any) -> str:
     """The user's words, which matplotlib must read neither as mathematics nor as hidden."""
-    shown = str(label).replace("$", r"\$")
+    shown = without_folders(str(label)).replace("$", r"\$")
     shown = shown if len(shown) <= 60 else f"{shown[:57].rstrip(chr(92))}..."
     return f" {shown}" if shown.startswith("_") else shown
 

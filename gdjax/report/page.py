@@ -3,7 +3,6 @@
 import base64
 import functools
 import importlib.metadata
-import inspect
 import io
 import platform
 import warnings
@@ -11,19 +10,43 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import markupsafe
+import numpy as np
 
 from gdjax import storage
+from gdjax.report.privacy import without_folders
 from gdjax.report.shown import summary_of
 from gdjax.report.summary import Summary
+from gdjax.report.sweep_summary import of_sweep
 
 _PACKAGES = ("gdjax", "jax", "optax", "numpy")
+_MOST_ROWS_CARRIED = 100_000
+
+
+def _shareable(value: Any) -> Any:
+    return without_folders(value) if type(value) is str else value
+
+
+def _encoded(content: bytes) -> markupsafe.Markup:
+    return markupsafe.Markup(base64.b64encode(content).decode())
+
+
+def _table_file(sweep: Any) -> markupsafe.Markup | None:
+    """A sweep's whole table, for the page to carry."""
+    if len(sweep) > _MOST_ROWS_CARRIED:
+        return None
+    columns = {
+        name: np.array(list(map(_shareable, values)), object) if values.dtype == object else values
+        for name, values in sweep.columns.items()
+    }
+    return _encoded(storage.to_csv(columns).encode())
 
 
 @functools.cache
 def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("gdjax.report")
     return jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shareable
     ).get_template(name)
 
 
@@ -37,6 +60,7 @@ def _pictures(result: Any) -> list[tuple[str, str, bytes]]:
     from matplotlib.figure import Figure
 
     from gdjax.report import canvas, figures
+    from gdjax.report.captions import caption
 
     pictures = []
     for drawing in figures.suitable(result):
@@ -46,8 +70,7 @@ def _pictures(result: Any) -> list[tuple[str, str, bytes]]:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has it
             drawing(result, figure.subplots())
             figure.savefig(image, format="png", dpi=130)
-        caption = (inspect.getdoc(drawing) or "").partition("\n")[0]
-        pictures.append((caption, "png", image.getvalue()))
+        pictures.append((caption(drawing.__name__, result), "png", image.getvalue()))
     if figures.stages in figures.suitable(result) and "grid_x" in result.search.samples:
         pictures.append(("The descent, step by step.", "gif", figures.animate(result).gif))
     return pictures
@@ -58,13 +81,23 @@ def _settings(result: Any) -> dict[str, Any]:
     return getattr(getattr(result, "search", result), "settings", {})
 
 
+def _is_convex(result: Any) -> bool:
+    """Whether it is a linear model under a loss that has one minimum."""
+    if hasattr(result, "outline"):
+        return all(group.get("convex") or group["error"] for group in result.outline["groups"])
+    fits = result.fits.values() if hasattr(result, "fits") else [result]
+    settings = [getattr(fit, "setting", None) for fit in fits]
+    return all(own and own.in_basis and own.loss != "cauchy" for own in settings)
+
+
 def _page(result: Any, pictures: list[tuple[str, str, bytes]], config: str | None) -> str:
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES]
+    is_sweep = hasattr(result, "outline")
     return _template("report.html").render(
-        summary=summary_of(result),
-        pictures=[
-            (caption, kind, base64.b64encode(image).decode()) for caption, kind, image in pictures
-        ],
+        summary=of_sweep(result, "table.csv") if is_sweep else summary_of(result),
+        table_file=_table_file(result) if is_sweep else None,
+        searched=not _is_convex(result),
+        pictures=[(caption, kind, _encoded(image)) for caption, kind, image in pictures],
         config=config,
         settings={
             key: value for key, value in _settings(result).items() if value not in (None, {})

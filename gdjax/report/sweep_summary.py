@@ -21,7 +21,7 @@ def _verdict(sweep: Any) -> str:
     return f"{verdict} The lowest cost is {lowest}, reached best in row {best} ({where})."
 
 
-def _table(sweep: Any) -> Table:
+def _table(sweep: Any, whole: str) -> Table:
     frame, count = sweep.table, len(sweep)
     results = list(frame.columns[len(sweep.axes) :])
     point = results[1 : results.index("minima")]
@@ -35,11 +35,11 @@ def _table(sweep: Any) -> Table:
     shown = frame.iloc[rows].drop(columns=hidden, errors="ignore").reset_index(names="row")
     table = frame_table(shown, _SHARES)
     if len(rows) < count:
-        table.omitted = f"{len(rows)} of {count:,} rows; table holds them all"
+        table.omitted = f"{len(rows)} of {count:,} rows; {whole} holds them all"
     return table
 
 
-def _notes(sweep: Any) -> list[str]:
+def notes(sweep: Any) -> list[str]:
     frame, notes = sweep.table, []
     if pending := int((frame["status"] == "pending").sum()):
         cells = counted(pending, "cell has", "cells have")
@@ -49,9 +49,18 @@ def _notes(sweep: Any) -> list[str]:
     if sweep.settings["tol"] != 0 and (unsettled := int((frame["converged"] == 0).sum())):
         cells = counted(unsettled, "cell")
         notes.append(f"In {cells} no run converged; there, cost is the lowest end point.")
+    groups = [group for group in sweep.outline["groups"] if not group["error"]]
+    # Format 1 says only whether starts were drawn, and a fit draws in other ways too.
+    seeded = (g.get("seeded", g["settings"]["drawn"] or "rss" in frame) for g in groups)
+    if "seed" in sweep.axes and not any(seeded):
+        notes.append(
+            "The axis seed changes nothing, as nothing here is random. Equal rows do not show"
+            " that the result is stable: give a count of starts to test that."
+        )
     return notes
 
 
-def of_sweep(sweep: Any) -> Summary:
+def of_sweep(sweep: Any, whole: str = "table") -> Summary:
+    """`whole` is where the reader finds all rows."""
     title = f"A sweep of {sweep.settings['title']}"
-    return Summary(title, _verdict(sweep), [_table(sweep)], [], _notes(sweep))
+    return Summary(title, _verdict(sweep), [_table(sweep, whole)], [], notes(sweep))

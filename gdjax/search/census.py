@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdjax.engine.descend import Ends
+from gdjax.engine.limits import require_memory_for_paths
 from gdjax.errors import Error
 from gdjax.methods.base import Stop, default_tol, resolution
 from gdjax.problem.cells import at_cells
@@ -12,7 +13,6 @@ from gdjax.problem.region import Region
 from gdjax.search import grouping
 from gdjax.search.grouping import Minima
 from gdjax.search.judge import Verdicts, judge
-from gdjax.engine.limits import require_memory
 from gdjax.search.survey import Effort, RunTable, Survey
 from gdjax.search.terrain import Terrain
 
@@ -168,8 +168,7 @@ def pad_paths(
 ) -> np.ndarray:
     """One array as long as the longest run, in which each end point pads its own path."""
     length = -(-int(steps.max()) // every) + 1
-    mend = "Record fewer steps (record=10), or use fewer starts."
-    require_memory(len(x) * length * (x.shape[1] + 1) * x.itemsize, "The paths", mend, "record")
+    require_memory_for_paths(len(x), length, x.shape[1], x.itemsize)
     padded = np.repeat(np.column_stack([x, cost])[:, None], length, axis=1)
     for target, path in zip(padded, paths, strict=True):
         target[: len(path)] = path

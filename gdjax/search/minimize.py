@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gdjax.interrupts import interruptible
 from gdjax.problem.problem import build_problem
 from gdjax.report.progress import Progress
 from gdjax.search.options import Options
@@ -9,6 +10,7 @@ from gdjax.search.plan import Plan
 from gdjax.search.result import Result
 
 
+@interruptible()
 def minimize(
     cost: Any,
     x0: Any = None,

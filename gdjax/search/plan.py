@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdjax.engine.hardware import Hardware, find_devices
+from gdjax.engine.limits import require_memory
 from gdjax.methods.base import default_tol
 from gdjax.methods.choice import Choice, choose, read_method
 from gdjax.methods.first_order import FirstOrder
@@ -16,7 +17,6 @@ from gdjax.problem.problem import Problem
 from gdjax.report.progress import Progress
 from gdjax.search import rounds
 from gdjax.search.census import Census
-from gdjax.engine.limits import require_memory
 from gdjax.search.options import Options
 from gdjax.search.survey import Survey
 from gdjax.search.terrain import Terrain

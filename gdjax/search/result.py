@@ -1,5 +1,6 @@
 """What `minimize` returns."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,12 +91,20 @@ class Result(Shown):
         setup = plan.problem.setup
         return cls(survey, plan.problem.layout, np.array([setup.low, setup.high]), describe, sample)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With its samples in place of the cost, as when it is saved."""
+        describe, sample = (
+            functools.partial(tuple, self._description),
+            functools.partial(dict, self.samples),
+        )
+        return Result, (self.survey, self.layout, self.bounds, describe, sample)
+
     @property
     def success(self) -> bool:
         """Whether a minimum was found that no run undercut."""
         return bool(self.survey.is_global.any())
 
-    @property
+    @cached_property
     def unseen(self) -> float:
         """The estimated chance that one more start finds a new minimum."""
         return float(self.survey.unseen[0])
@@ -198,10 +207,12 @@ class Result(Shown):
 
     @classmethod
     def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Result":
-        return cls(
+        loaded = cls(
             Survey.from_arrays(arrays),
             Layout.from_plain(record["layout"]),
             arrays["bounds"],
             lambda: (record["settings"], record["problem_notes"]),
             lambda: storage.under("samples", arrays),
         )
+        loaded.unseen = float(record["unseen"])
+        return loaded
