@@ -1,8 +1,13 @@
 """The command line, configs and run folders."""
 
+import base64
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 
+import jax
 import pytest
 from conftest import ROOT
 from pytest import approx
@@ -58,11 +63,46 @@ def test_fit_reads_a_table(run_cli):
     assert code == 0 and json.loads(out)["params"] == approx({"a": 3, "k": 0.693147, "c": 1})
 
 
-def test_list_names_what_there_is(run_cli):
-    code, out, _ = run_cli("list")
-    assert code == 0 and all(
-        word in out for word in ("lbfgs", "adam", "michaelis_menten", "himmelblau", "cpu")
+def test_list_names_what_there_is_on_a_console_of_any_encoding(child_environment):
+    command = [sys.executable, "-m", "gdjax", "list"]
+    out = subprocess.check_output(command, env={**child_environment, "PYTHONIOENCODING": "ascii"})
+    words = "lbfgs", "adam", "michaelis_menten", "himmelblau", jax.devices()[0].platform
+    assert all(word in out.decode() for word in words)
+
+
+def test_a_cache_entry_that_was_cut_short_heals(child_environment, tmp_path):
+    command = [sys.executable, "-m", "gdjax", "minimize", "x**2", "--x0", "1"]
+    environment = {**child_environment, "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    subprocess.run(command, env=environment, check=True)
+    entry = max(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert (
+        "persistent"
+        not in subprocess.run(command, env=environment, capture_output=True, text=True).stderr
     )
+    assert entry.stat().st_size > 100
+
+
+def test_names_and_steps_keep_their_kind_in_yaml(run_cli):
+    Path("d.csv").write_text("2020,INF\n1,5\n2,7\n3,9\n")
+    Path("c.yaml").write_text(
+        'model: linear\ndata: d.csv\nx: 2020\ny: "INF"\nmethod: gd\nmax_steps: 3\nrecord: true\n'
+        "learning_rate: {schedule: piecewise_constant, init_value: 0.01, boundaries_and_scales: {2: 0}}"
+    )
+    values = read_config(Path("c.yaml")).values
+    steps = gdjax.fit(**values).search.runs.path_cost[0]
+    assert steps[0] > steps[1] > steps[2] == steps[3]
+
+
+def test_a_report_names_no_folder_and_a_sweeps_carries_its_table(run_cli):
+    Path("my data").mkdir()
+    Path("my data/d.csv").write_text("x,y\n1,5\n2,7\n3,9.1\n4,11\n")
+    Path("my data/c.yaml").write_text("data: d.csv\nsweep: {model: [linear, -a*x]}\n")
+    assert run_cli("run", "my data/c.yaml", "--out", "s")[0] == 0
+    page = Path("s/report.html").read_text()
+    assert "data: d.csv" in page and str(Path.cwd()) not in page and "my data" not in page
+    carried = base64.b64decode(re.search(r'text/csv;base64,(.*?)"', page)[1])
+    assert carried == Path("s/table.csv").read_bytes() and b"\n'-a*x," in carried
 
 
 def test_a_config_runs_code_only_by_file_and_function_and_json_stays_clean(run_cli):

@@ -2,10 +2,13 @@
 
 import ast
 import doctest
+import functools
 import importlib
+import itertools
 import re
 import shutil
 
+import jax
 import pytest
 from conftest import ROOT
 
@@ -31,6 +34,16 @@ LAYERS = [
 ]
 
 
+def as_lines(text):
+    """The lines, in order. Only rows of one cost may swap, since rounding orders those."""
+    lines = text.splitlines()
+
+    def cost(line):
+        return line.split()[-2] if line.lstrip().startswith(("global ", "local ")) else line
+
+    return [line for _, tied in itertools.groupby(lines, cost) for line in sorted(tied)]
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.stem
 )
@@ -42,10 +55,11 @@ def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys,
             request.getfixturevalue("reference_data") / "advertising.csv", "Advertising.csv"
         )
     names = {}
+    monkeypatch.setattr(jax, "local_devices", functools.partial(jax.local_devices, backend="cpu"))
     try:
         for code, shown in EXAMPLE.findall(page.read_text()):
             exec(code, names)
-            assert sorted(capsys.readouterr().out.split()) == sorted(shown.split())  # ties may swap
+            assert as_lines(capsys.readouterr().out) == as_lines(shown)
     finally:
         costs.COSTS.pop("double_well", None)
 

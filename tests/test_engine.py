@@ -1,9 +1,11 @@
 """Compilation, batching, devices and interruption."""
 
+import gc
 import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ from pytest import approx
 
 import gdjax
 from gdjax.engine.batching import each_lane
+from gdjax.methods import linalg
 from gdjax.methods.bfgs import BFGS
 from gdjax.methods.choice import METHODS
 from gdjax.problem import program
@@ -171,6 +174,45 @@ def test_ctrl_c_stops_work_that_would_take_hours(starts, child_environment):
             assert "KeyboardInterrupt" in child.communicate(timeout=15)[1]
         finally:
             child.kill()
+
+
+def test_ctrl_c_that_lands_in_a_garbage_collection_callback_is_not_lost():
+    def cost(p):
+        gc.callbacks.append(interrupt)
+        gc.collect()
+        for _ in range(500):
+            time.sleep(0.01)
+        return p**2
+
+    def interrupt(*_):
+        gc.callbacks.remove(interrupt)
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        gdjax.minimize(cost, 1.0)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_paths_that_will_not_fit_are_refused_before_they_fill_the_memory():
+    tracemalloc.start()
+    with pytest.raises(gdjax.Error, match="The paths would need"):
+        gdjax.minimize("himmelblau", starts=10**6, method="gd", learning_rate=1e-5, record=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e8
+
+
+def test_on_a_gpu_no_reduction_takes_many_operands():
+    """There, one over all entries of J'J overflows the shared memory."""
+
+    def operands():
+        traced = jax.make_jaxpr(lambda x: linalg.sums([x * k for k in range(40)]))(np.ones(9))
+        return max(len(equation.invars) for equation in traced.eqns)
+
+    with linalg.platform("gpu"):
+        assert operands() == 2
+    assert operands() == 80
 
 
 @pytest.mark.parametrize(

@@ -278,6 +278,70 @@ def test_rows_with_an_empty_cell_are_left_out_and_counted(tmp_path):
     assert found.params == approx({"a": 3, "b": 2}) and "1 row was left out" in found.notes[-1]
 
 
+@pytest.mark.parametrize("model", ["a*exp(-k*x)", "a + k*x"])
+def test_only_the_empty_cells_of_several_columns_are_left_out(model):
+    y = np.ma.masked_array(
+        DECAY[:, None] * [1, 2], np.isin(np.arange(80), [3, 10, 11, 40]).reshape(40, 2)
+    )
+    table, guess = {"x": T, "u": y[:, 0], "v": y[:, 1]}, {"a": [1, 1], "k": 1}
+    found = gdjax.fit(model, y=["u", "v"], data=table, guess=guess)
+    rows, columns = np.nonzero(~y.mask)
+    stacked = model.replace("a", "(a0*(1 - j) + a1*j)", 1)
+    wanted = gdjax.fit(stacked, {"x": T[rows], "j": columns}, y.compressed(), guess=[1, 1, 1])
+    assert found.to_frame().to_numpy(float) == approx(wanted.to_frame().to_numpy(float))
+    for name in "rss", "rmse", "r2", "aic", "dof", "cost":
+        assert getattr(found, name) == approx(getattr(wanted, name))
+    assert found.notes[-2:] == [
+        "2 empty cells were left out.",
+        "1 row was left out for an empty cell.",
+    ]
+    assert np.isnan(found.residuals).sum() == 2
+
+
+def test_many_fits_leave_out_masked_values():
+    ys = np.ma.masked_array([DECAY, DECAY, DECAY], [T > 9, T < 1, T > 0.2])
+    guess = {"a": 1, "k": 1, "c": 1}
+    fits = gdjax.fit_many("a*exp(-k*x) + c", T, ys, guess=guess)
+    alone = gdjax.fit("a*exp(-k*x) + c", T[T >= 1], DECAY[T >= 1], guess=guess)
+    assert fits.success.tolist() == [True, True, False] and fits.dof[1] == alone.dof
+    assert (fits.params["k"][1], fits.stderr["k"][1], fits.rmse[1]) == approx(
+        (alone.params["k"], alone.stderr["k"], alone.rmse), rel=1e-5
+    )
+
+
+def test_a_guess_as_long_as_the_data_sets_are_many_is_never_misread():
+    ys = np.array([DECAY[:, None] * [1, 2, 3]] * 3)
+    with pytest.raises(gdjax.Error, match=r"array of 3 in each.*\(3, 3\).*one number.*\(3, 1\)"):
+        gdjax.fit_many("a*x", T, ys, guess={"a": np.ones(3)})
+    for shape in (3, 3), (3, 1):
+        assert gdjax.fit_many("a*x", T, ys, guess={"a": np.ones(shape)}).params["a"].shape == shape
+
+
+def test_a_column_that_matches_loosely_is_named_and_has_no_rival():
+    table = {"time": T, "T": 290 + NOISE, "Signal (V)": DECAY}
+    with pytest.raises(gdjax.Error, match="'t' could be the column 'T' or 'time'"):
+        gdjax.fit("a + b*t", y="signal", data=table)
+    del table["time"]
+    text = " ".join(str(gdjax.fit("a + b*t", y="signal", data=table)).split())
+    assert "'t' is the column 'T'" in text and "'signal' is the column 'Signal (V)'" in text
+
+
+def test_a_weighted_model_called_by_hand_goes_by_name():
+    assert gdjax.models.linear(np.array([10.0]), slope=2, intercept=1) == approx([21])
+    assert gdjax.models.linear({"u": T[:1] + 1, "v": T[:1] + 2}, 1, v=10, u=100) == approx([121])
+    assert gdjax.models.polynomial(degree=2)(2, c2=1, c0=3, c1=0) == 7
+    with pytest.raises(gdjax.Error, match="takes intercept, slope"):
+        gdjax.models.linear(T, a=1, b=2)
+
+
+@pytest.mark.parametrize("extra", [{}, {"starts": 16}])
+def test_region_scale_and_device_say_where_to_look(extra):
+    y = np.sin(9 * T) + 0.8 * np.sin(2 * T)
+    where = {"region": {"w": (1, 3)}, "scale": {"w": "log"}, "device": "cpu"}
+    found = gdjax.fit("a*sin(w*x)", T, y, **where, **extra)
+    assert found.params["w"] == approx(2, abs=0.1) and found.search.settings["device"] == "cpu"
+
+
 def test_a_registered_model_is_usable_by_name():
     gdjax.register_model("ramp")(lambda x, slope: slope * x)
     try:
@@ -305,6 +369,11 @@ def test_a_registered_model_is_usable_by_name():
         ({"batch_size": 2}, "first-order"),
         ({"model": "exp(a*x)", "standardize": True}, "linear in its parameters"),
         ({"max_step": 5}, "Did you mean 'max_steps'"),
+        ({"scale": "nonsense"}, "'linear' or 'log'"),
+        ({"region": {"z": (0, 1)}}, "'z', which is no parameter"),
+        ({"device": "tpu"}, "no device"),
+        ({"learning_rate": 0.1}, "first-order"),
+        ({"sigma": type("Quantity", (np.ndarray,), {})(5)}, "sigma has units"),
         ({"y": "sales"}, "together with data"),
     ],
 )

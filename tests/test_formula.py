@@ -1,11 +1,13 @@
+import contextlib
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gdjax
 from gdjax.problem.formula import MAX_LENGTH, MAX_NESTING, parse
+from gdjax.problem.problem import build_problem
 
 
 def value(text, **names):
@@ -87,3 +89,15 @@ def test_any_text_parses_or_is_refused(text):
         assert "formula" in str(failure)
     else:
         assert formula.postfix
+
+
+PIECES = (
+    "x a b[0] b [ ] 1 2.5 1e999 0 1j - + * / ^ ** ( ) , < == exp( where( sum( max( gamma( ² π . ="
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES.split()), max_size=9).map("".join) | st.text(max_size=12))
+def test_any_text_is_a_cost_or_an_error(text):
+    with contextlib.suppress(gdjax.Error):
+        assert build_problem(text, bounds=(0, 1)).layout.size

@@ -63,8 +63,21 @@ def test_growth_that_never_levels_off_has_no_finite_best_fit(reference_data):
         assert weights.index[~fits.success].tolist() == [18, 19, 29]
         assert (fits.params["A"][0], fits.rss[0]) == approx((937.03, 76.66236), rel=2e-5)
         found = gdjax.fit(LOGISTIC, y="weight", data=table[table["Chick"] == 19], guess=guess)
-        assert found.status == "diverged" and "no finite best fit" in found.notes[0]
+        assert not found.success and "no finite best fit" in found.notes[0]
     assert "guess" not in str(gdjax.fit(LOGISTIC, y="weight", data=table[table["Chick"] == 19]))
+
+
+@pytest.mark.parametrize(
+    ("model", "curve"),
+    [
+        ("gaussian", lambda x: np.exp(0.02 * x**2)),  # which ends at the largest float
+        ("sigmoid", lambda x: np.exp(0.3 * x)),
+        ("exponential_decay", lambda x: 1 + 2 * x),
+    ],
+)
+def test_a_model_whose_limit_fits_best_is_no_success(model, curve):
+    x = np.linspace(0, 10, 40)
+    assert not gdjax.fit(model, x, curve(x)).success
 
 
 def test_rates_that_meet_or_a_term_that_vanishes_still_have_a_finite_best_fit():
@@ -99,14 +112,24 @@ def test_a_tone_in_a_long_recording_though_no_sample_of_its_rows_shows_it(amplit
     assert found.success and found.params["frequency"] == approx(440, abs=0.02)
 
 
-def test_a_peak_on_a_few_rows_of_very_many():
+@pytest.mark.parametrize(
+    "known", [{}, {"guess": {"center": 637.2}}, {"region": {"center": (600, 700)}}]
+)
+def test_a_peak_on_a_few_rows_of_very_many(known):
     x = np.linspace(0, 1000, 200_000)
     y = 50 * np.exp(-(((x - 637.21) / 0.02) ** 2) / 2) + np.random.default_rng(0).normal(
         0, 1, len(x)
     )
-    found = gdjax.fit("gaussian", x, y)
+    found = gdjax.fit("gaussian", x, y + (80 * (x > 9) * (x < 9.1) if known else 0), **known)
     assert found.success and found.params["center"] == approx(637.21, abs=0.002)
     assert found.params["width"] == approx(0.02, rel=0.05)
+
+
+def test_a_guessed_centre_chooses_its_peak_and_a_bad_one_does_no_harm():
+    x = np.linspace(0, 100, 200)
+    two = wobbled(1 + 3 * np.exp(-((x - 20) ** 2) / 8) + 5 * np.exp(-((x - 70) ** 2) / 8))
+    assert gdjax.fit("gaussian", x, two, guess={"center": 21}).params["center"] == approx(20, abs=1)
+    assert gdjax.fit("gaussian", x, two, guess={"center": 60}).params["center"] == approx(70, abs=1)
 
 
 def test_peaks_stay_near_their_guessed_centres(reference_data):

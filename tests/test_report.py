@@ -70,6 +70,55 @@ def test_the_curve_marks_each_minimum_where_it_is():
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("x", "cost")
 
 
+def drawn(ax, label):
+    [line] = [line for line in ax.lines if line.get_label() == label]
+    return line.get_xydata()
+
+
+def test_a_fits_figure_shows_its_data_curve_band_and_residuals():
+    found = gdjax.fit("linear", T, Y)
+    main, below = figures.fit_curve(found).axes
+    x, y = drawn(main, "fit").T
+    assert drawn(main, "data") == pytest.approx(np.column_stack([T, Y]))
+    assert y == pytest.approx(np.polyval(np.polyfit(T, Y, 1), x)) and (x[0], x[-1]) == (T[0], T[-1])
+    assert below.lines[0].get_ydata() == pytest.approx(Y - np.polyval(np.polyfit(T, Y, 1), T))
+    edge = main.collections[0].get_paths()[0].vertices
+    assert np.abs(np.array(found.band(edge[:, 0])) - edge[:, 1]).min(axis=0).max() < 1e-12
+    slope, rise = drawn(figures.profiles(found).axes[1], "profile").T
+    assert rise == pytest.approx(((slope - found.params["slope"]) / found.stderr["slope"]) ** 2)
+
+
+def test_a_searchs_figures_show_its_cost_and_its_runs():
+    result = RESULTS["curve"]()
+    x, cost = figures.curve(result).axes[0].lines[0].get_xydata().T
+    assert cost == pytest.approx(2 * x**2 * np.cos(x) - 5 * x)
+    runs, ax = result.runs, figures.basins(result).axes[0]
+    for at, dots in enumerate(ax.collections):
+        own = np.column_stack([runs.start["x"], runs.x["x"]])[runs.minimum == at]
+        assert np.asarray(dots.get_offsets()) == pytest.approx(own)
+    ranked = drawn(figures.final_costs(result).axes[0], "local minimum")
+    assert len(ranked) == result.minima[1].count and ranked[-1, 0] == 64
+
+
+def test_a_comparisons_and_a_sweeps_figures_show_their_tables():
+    comparison = RESULTS["errors_by_model"]()
+    training = drawn(comparison.plot().axes[0], "training")
+    assert training == pytest.approx(comparison.table[["degree", "train_error"]].to_numpy())
+    swept = RESULTS["heat_map"]()
+    [mesh] = figures.heat_map(swept, value="median_steps").axes[0].collections
+    assert mesh.get_array().T.ravel().tolist() == swept.table["median_steps"].tolist()
+    lines = RESULTS["minima_along"]().plot().axes[0].lines
+    a, x = np.concatenate([line.get_xydata() for line in lines]).T
+    assert x**2 == pytest.approx(np.maximum(a, 0) / 2, abs=1e-9) and len(a) == 5
+
+
+def test_the_report_of_a_direct_solve_speaks_of_no_basins_and_no_paths(tmp_path):
+    direct = gdjax.write_report(gdjax.fit("linear", T, Y), tmp_path / "direct.html").read_text()
+    assert "The cost over intercept and slope." in direct and "basin" not in direct
+    searched = gdjax.write_report(RESULTS["curve"](), tmp_path / "searched.html").read_text()
+    assert "narrow basin" in searched and "with the paths of some runs" in searched
+
+
 def test_a_figure_that_does_not_suit_says_what_it_needs():
     with pytest.raises(gdjax.Error, match="2 to 12 parameters"):
         figures.contours(RESULTS["curve"]())

@@ -13,6 +13,8 @@ from benchmarks.problems import mgh
 from benchmarks.problems.landscapes import SUITE, landscape, score
 from gdjax.problem.costs import COSTS
 from gdjax.search import grouping, rounds
+from gdjax.search.census import Census
+from gdjax.search.survey import Effort, RunTable, Survey
 
 
 @pytest.mark.parametrize("name", COSTS)
@@ -59,6 +61,80 @@ def test_unseen_matches_the_true_chance_of_a_new_minimum(starts):
         told.append(result.unseen)
         true.append(1 - sum(shares[tuple(np.round(m.x, 2))] for m in result.minima))
     assert np.mean(told) == approx(np.mean(true), rel=0.12, abs=0.006)
+
+
+def test_unseen_heeds_lone_finds_that_no_independent_start_made():
+    reached = np.arange(128) % 9
+    reached[1:45:4] = np.arange(9, 20)  # eleven minima reached once, all from evenly spread starts
+    zeros, one = np.zeros(20), np.ones(1, int)
+    found = Survey(
+        RunTable(*[reached] * 6),
+        grouping.Minima(zeros.astype(int), *[zeros] * 5),
+        Effort(128 * one, 0 * one, one, 4 * one),
+    )
+    assert found.unseen[0] == approx(0.06, abs=0.015)
+
+
+def rings(p):
+    radius = jnp.linalg.norm(p - 5)
+    return 0.1 * radius**2 - jnp.cos(5 * radius)
+
+
+def test_each_ring_is_one_flat_minimum_also_where_curvature_comes_from_differences():
+    by_differences = jax.custom_vjp(rings)
+    by_differences.defvjp(lambda p: (by_differences(p), p), lambda p, g: (g * jax.grad(rings)(p),))
+    for cost in rings, by_differences:
+        inside = [m for m in gdjax.minimize(cost, bounds=[(0, 10)] * 2).minima if not m.at_bound]
+        assert [m.flat for m in inside] == [False] + [True] * 5
+
+
+def test_no_minimum_is_listed_both_as_flat_and_as_isolated():
+    arm = "(cos(u) + cos(u + v) - 1.2)^2 + (sin(u) + sin(u + v) - 0.5)^2"
+    minima = gdjax.minimize(arm, bounds=(-np.pi, np.pi)).minima
+    assert [(m.kind, m.flat) for m in minima[:3]] == [("global", False)] * 2 + [("local", False)]
+    assert [(m.cost, m.flat) for m in minima[3:]] == [(approx(1.69), True)]
+
+
+def test_rotated_copies_merge_among_hundreds_of_parameters():
+    def thomson(x):
+        points = x / jnp.linalg.norm(x, axis=1, keepdims=True)
+        left, right = np.triu_indices(len(x), 1)
+        return jnp.sum(1 / jnp.linalg.norm(points[left] - points[right], axis=1))
+
+    [minimum] = gdjax.minimize(
+        thomson, starts=np.random.default_rng(0).normal(size=(8, 67, 3))
+    ).minima
+    assert minimum.flat and minimum.cost == approx(1942.122700)
+
+
+def test_a_finite_cost_in_a_finite_box_cannot_diverge():
+    generator = np.random.default_rng(0)
+    data = np.round(np.append(generator.normal(0, 1, 60), generator.normal(4, 0.7, 40)), 1)
+
+    def mixture(p):
+        first = jnp.log(p[0] / p[2]) - ((data - p[1]) / p[2]) ** 2 / 2
+        return -jnp.sum(
+            jnp.logaddexp(first, jnp.log((1 - p[0]) / p[4]) - ((data - p[3]) / p[4]) ** 2 / 2)
+        )
+
+    result = gdjax.minimize(mixture, bounds=[(0.01, 0.99), *[(-3, 7), (1e-6, 3)] * 2], starts=512)
+    assert result.success and result.endings == {"converged": 512}
+    assert gdjax.minimize("abs(p - 1)^0.05", bounds=(-3, 3), starts=4).x == {"p": approx(1)}
+    assert gdjax.minimize("log(abs(p - 1))", bounds=(-3, 3), starts=4).status == "diverged"
+
+
+def test_the_budget_covers_judging(monkeypatch):
+    shares = np.arange(1, 100) / 100
+    u = 25 + (-50 * np.log(shares)) ** (2 / 3)
+    spent, survey = [], Census.survey
+    monkeypatch.setattr(
+        Census, "survey", lambda c, *a, **k: spent.append(c.terrain.spent) or survey(c, *a, **k)
+    )
+    result = gdjax.minimize(
+        lambda p: jnp.sum((jnp.exp(-(jnp.abs(u - p[1]) ** p[2]) / p[0]) - shares) ** 2),
+        bounds=[(0, 50)] * 3,
+    )
+    assert result.success and result.x == approx([50, 25, 1.5]) and spent[0] < 1.2 * rounds.BUDGET
 
 
 def test_an_automatic_search_says_why_it_stopped(monkeypatch):

@@ -15,6 +15,7 @@ import gdjax
 from gdjax import storage
 from gdjax.engine import compiled
 from gdjax.experiment.sweep_folder import SweepFolder
+from gdjax.problem.costs import COSTS, Cost
 
 EXAMPLE = {"cost": "2*x**2*cos(x) - 5*x", "bounds": (-5, 5), "starts": 64}
 RATES = {"learning_rate": np.geomspace(1e-3, 0.06, 12)}
@@ -224,6 +225,40 @@ def test_a_folder_of_another_sweep_or_another_writer_is_refused(tmp_path):
         run()
 
 
+@pytest.mark.parametrize("inside", ["jit", "callback"])
+def test_a_change_inside_a_jit_or_a_callback_is_refused_too(inside, tmp_path):
+    data = np.array([1.0, 2.0])
+
+    def on_host(x):
+        return jax.pure_callback(lambda v: np.sum((np.asarray(v) - data) ** 2), x, x)
+
+    cost = on_host if inside == "callback" else jax.jit(lambda x: jnp.sum((x - data) ** 2))
+    for _ in range(2):
+        assert gdjax.sweep(cost, 1.0, over={"max_steps": [50]}, out=tmp_path).table["x"][
+            0
+        ] == approx(1.5)
+    data += 1
+    with pytest.raises(
+        gdjax.Error, match="of the cost or model has changed|inside the cost or model"
+    ):
+        gdjax.sweep(cost, 1.0, over={"max_steps": [50]}, out=tmp_path)
+
+
+def test_a_piece_that_was_cut_short_runs_again(tmp_path, small_blocks):
+    call = {"over": RATES, "method": "gd", "max_steps": 500, "out": tmp_path, **EXAMPLE}
+    whole = gdjax.sweep(**call).table
+    for piece in SweepFolder(tmp_path).pieces()[1:3]:
+        piece.write_bytes(piece.read_bytes()[:500])
+    assert not gdjax.load(tmp_path).finished
+    pd.testing.assert_frame_equal(gdjax.sweep(**call).table, whole, check_exact=True)
+    assert pd.read_csv(tmp_path / "table.csv")["cost"].tolist() == approx(whole["cost"].tolist())
+
+
+def test_a_seed_that_changes_nothing_gets_a_note():
+    assert "seed changes nothing" in gdjax.sweep("(x - 1)**2", 3, over={"seed": [0, 1]}).notes[0]
+    assert not gdjax.sweep(over={"seed": [0, 1]}, **EXAMPLE).notes
+
+
 def test_changed_data_is_named(tmp_path):
     def run(y):
         return gdjax.sweep(
@@ -291,7 +326,9 @@ def test_a_killed_command_resumes_to_the_same_table(config, run_cli, child_envir
 
 
 @pytest.mark.filterwarnings("ignore")  # a killed worker leaves Dask's sockets unclosed
-def test_a_cluster_gives_the_same_table_though_a_worker_dies(config, run_cli, child_environment):
+def test_a_cluster_gives_the_same_table_though_a_worker_dies(
+    config, run_cli, child_environment, monkeypatch
+):
     import psutil
     from distributed import Client, LocalCluster
 
@@ -324,6 +361,11 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(config, run_cli, ch
             assert child.wait(timeout=200) == 0
         call = {"over": RATES, "method": "gd", "max_steps": 500, **EXAMPLE}
         assert gdjax.sweep(executor=client, **call).table.equals(gdjax.sweep(**call).table)
+        with jax.enable_x64(True):
+            far = jnp.array(1.7e9 + 0.25)
+        monkeypatch.setitem(COSTS, "distant", Cost(lambda x: (x - far) ** 2))
+        named = gdjax.sweep("distant", 1.0, over={"max_steps": [99]}, executor=client)
+        assert named.table["x"][0] == 1.7e9 + 0.25
     assert run_cli("run", config, "--out", "near")[0] == 0
     pd.testing.assert_frame_equal(
         gdjax.load("far").table, gdjax.load("near").table, check_exact=True

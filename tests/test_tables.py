@@ -1,16 +1,23 @@
+import contextlib
 import datetime
 import functools
+import gzip
 import http.server
+import re
 import threading
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gdjax
 from gdjax.errors import Error
+from gdjax.fitting.dataset import read_dataset
 from gdjax.tables import sources as tables
 from gdjax.tables.table import Source
 
@@ -163,17 +170,179 @@ def test_frames_and_dicts():
 
 def test_url(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    (tmp_path / "data.csv").write_text("x,y\n1,2\n")
+    (tmp_path / "données 1.csv").write_text("x,y\n1,2\n")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         try:
-            assert read_table(f"{url}/data.csv").column("y").tolist() == [2]
+            assert read_table(f"{url}/données 1.csv").column("y").tolist() == [2]
             with pytest.raises(Error, match="download failed.*404"):
                 read_table(f"{url}/absent.csv")
         finally:
             server.shutdown()
+
+
+X = [1.5 * k for k in range(1, 13)]
+
+
+def rows(separator=",", label=False):
+    return "".join(
+        f"s{k}{separator}" * label + f"{x}{separator}{3 + 2 * x}\n" for k, x in enumerate(X)
+    )
+
+
+LINES = {
+    "a total": "sample,x,y\n" + rows(label=True) + "Total,117,270\n",
+    "a mean and a spread": "Probe;x;y\n"
+    + rows(";", True)
+    + "\nMittel;9.75;22.5\nStreuung;5.41;10.8\n",
+    "a sum with no label": "x,y\n" + rows() + "117,270\n",
+    "a label among numbers": "x,y\n" + rows() + "Summe,270\n",
+    "the header of pandas": "0,1\n" + rows(),
+    "that with its index": ",0,1\n" + "".join(f"{k},{x},{3 + 2 * x}\n" for k, x in enumerate(X)),
+    "a count under the title": "Counter export\n12,500\nx,y,z\n" + rows().replace("\n", ",1\n"),
+    "settings": "Lamp scan\nExposure (ms): 250\nPixels: 12\n" + rows("\t"),
+    "settings, between spaces": "Lamp scan\nExposure (ms): 250\nPixels: 12\n" + rows(" "),
+    "settings in columns": "Lamp scan\nGain\t4\nPixels\t12\n" + rows("\t"),
+    "markers": "x,y\nStart of data\n" + rows() + "END\n",
+    "markers, between spaces": "x y\nStart of data\n" + rows(" ") + "End of data\n",
+    "settings below": "x,y\n" + rows() + "\nGain,4\nOperator,Ann\nRange,0,100\nDate,2024-01-31\n",
+    "a second table": "x,y\n" + rows() + "\nx,y\n1,0\n2,0\n3,0\n",
+    "a longer table of other columns": "time,temp\n" + "1,20.5\n" * 30 + "\nx,y\n" + rows(),
+    "a number as a name": "x,y,2020\n" + rows().replace("\n", ",7\n"),
+    "any units": "x,y\nnm,Abs\n" + rows(),
+    "percent": "x,y\n" + rows().replace("\n", "%\n"),
+    "gaps": "x,y\n" + rows() + "19,NaN\nnan,4\n",
+    "packed": gzip.compress(("x,y\n" + rows()).encode()),
+}
+
+
+@pytest.mark.parametrize("name", LINES)
+@pytest.mark.parametrize("named", [{}, {"x": "x", "y": "y"}])
+def test_a_line_is_read_whatever_stands_around_it(name, named, tmp_path):
+    content = LINES[name]
+    (tmp_path / "d.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    found = gdjax.fit("a + b*x", data=tmp_path / "d.csv", **named)
+    assert found.params == pytest.approx({"a": 3, "b": 2}) and found.dof == 10
+    first = re.search(r"Read lines (\d+) to \d+ of d.csv", str(found))[1]
+    assert name == "packed" or "1.5" in content.splitlines()[int(first) - 1]
+
+
+def test_what_is_left_out_is_said_and_what_is_data_stays(tmp_path):
+    def fitted(text):
+        (tmp_path / "d.csv").write_text(text)
+        return gdjax.fit("a + b*x", data=tmp_path / "d.csv")
+
+    assert "totals or means of the rows above: row 14" in fitted(LINES["a total"]).notes[0]
+    assert "Lines 16 to 18 hold another table" in fitted(LINES["a second table"]).notes[0]
+    assert (
+        fitted("0,1\n1,3\n2,5\n3,7\n").dof
+        == fitted("n,x,y\na,1,2\nb,2,4\nc,3,6\nd,6,12\n").dof
+        == 2
+    )
+    with pytest.raises(Error, match="row 8, column 'y': 'offline'"):
+        fitted("x,y\n" + rows().replace("10.5,", "sensor,offline\n10.5,"))
+    with pytest.raises(Error, match="two tables"):
+        fitted(("x,y\n" + rows() + "\n") * 2)
+
+
+def test_a_value_beside_a_workbooks_table(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["u", "v"], *([x, 3 + 2 * x] for x in X)]:
+        book.active.append(row)
+    book.active["D1"], book.active["E1"], book.active["E5"] = "slope", 2, 0.99
+    book.save(tmp_path / "d.xlsx")
+    assert gdjax.fit("a + b*x", data=tmp_path / "d.xlsx").params == pytest.approx({"a": 3, "b": 2})
+
+
+def test_parquet_and_other_frames(tmp_path):
+    frame = pd.DataFrame({"x": X, "y": 3 + 2 * np.array(X)})
+    frame.set_index("x").to_parquet(tmp_path / "d.parquet")
+    for data in (
+        tmp_path / "d.parquet",
+        polars.DataFrame(frame.to_dict("list")),
+        pyarrow.table(frame),
+    ):
+        assert gdjax.fit("a + b*x", data=data).params == pytest.approx({"a": 3, "b": 2})
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y %H:%M",
+        "%d-%b-%Y",
+        '"%B %d, %Y"',
+        "%Y-%m-%dT%H:%M:%SZ",
+    ],
+)
+def test_dates_are_days_since_the_first_row(spelling, tmp_path):
+    days = pd.date_range("2024-02-01", periods=12, freq="5D")
+    lines = (f"{day:{spelling}},{3 + 10 * k}\n" for k, day in enumerate(days))
+    (tmp_path / "d.csv").write_text("when,y\n" + "".join(lines))
+    found = gdjax.fit("a + b*x", data=tmp_path / "d.csv")
+    assert found.params == pytest.approx({"a": 3, "b": 2}) and "days since 2024-02-01" in " ".join(
+        str(found).split()
+    )
+    assert found.predict(["2024-02-11"]) == pytest.approx([23])
+
+
+def test_times_and_ambiguous_dates():
+    line = pytest.approx({"a": 3, "b": 2})
+    assert (
+        gdjax.fit(
+            "a + b*x", data={"x": ["6:00 AM", "12:00 PM", "6:00 PM"], "y": [3, 3.5, 4]}
+        ).params
+        == line
+    )
+    assert (
+        gdjax.fit("a + b*x", pd.date_range("2024", periods=3, tz="CET"), [3, 5, 7]).params == line
+    )
+    for x, message in (
+        (["01/02/2024", "02/02/2024", "03/02/2024"], "ambiguous"),
+        (["23:00", "23:30", "00:00"], "next day"),
+    ):
+        with pytest.raises(Error, match=message):
+            gdjax.fit("a + b*x", data={"x": x, "y": [3, 5, 7]})
+
+
+def test_a_comment_at_the_end_keeps_a_long_file_in_pandas(read):
+    table = read("x,y\n" + rows() * 100 + "# end\n")
+    assert [column.dtype for column in table.columns] == [float, float]
+
+
+PIECES = [
+    "x",
+    "y",
+    "1",
+    "2.5",
+    "0",
+    "1,5",
+    "-",
+    "NA",
+    "%",
+    "#",
+    '"',
+    "2024-01-31",
+    "10:30",
+    "Total",
+    "é",
+    "\x0c",
+]
+BREAKS = [",", ",", ";", "\t", " ", "\n", "\n", "\n\n", "\r", ""]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(BREAKS)), max_size=16))
+def test_any_file_is_a_table_or_an_error(tmp_path_factory, cells):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes("".join(map("".join, cells)).encode())
+    with contextlib.suppress(Error):
+        seen = read_dataset(None, None, None, path, None)
+        assert np.isfinite(seen.y).all() and len(seen.y) == len(seen.rows)
 
 
 finite = st.floats(allow_nan=False, allow_infinity=False)

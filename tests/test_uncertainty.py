@@ -1,9 +1,12 @@
 """Standard errors, intervals and bands; many fits; comparisons."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
+from jax.scipy.special import xlogy
 from pytest import approx
 
 import gdjax
@@ -177,6 +180,103 @@ def test_a_profile_sets_no_false_limit_on_an_undetermined_parameter():
     found = gdjax.fit("a*b*exp(-k*x) + c", T, DECAY, guess={"a": 3, "b": 1, "k": 0.7, "c": 1})
     low, high = found.interval(method="profile")["a"]
     assert low < 1e-3 and high > 1e6
+
+
+def test_poisson_errors_are_the_observed_ones_and_its_chi_square_is_the_deviance():
+    counts = np.random.default_rng(3).poisson(2 * np.exp(-((CHANNELS - 40) ** 2) / 18) + 0.2)
+    found = gdjax.fit(
+        f"{PEAK} + c", CHANNELS, counts, guess={**NEAR, "a": 2, "c": 0.2}, loss="poisson"
+    )
+
+    def half_deviance(p):
+        mean = p[0] * jnp.exp(-((CHANNELS - p[1]) ** 2) / (2 * p[2] ** 2)) + p[3]
+        return jnp.sum(mean - counts + xlogy(counts, counts + 0.0) - counts * jnp.log(mean))
+
+    with jax.enable_x64(True):
+        best = np.array(list(found.params.values()))
+        deviance, hessian = (
+            2 * float(half_deviance(best)),
+            jax.jit(jax.hessian(half_deviance))(best),
+        )
+    assert found.covariance == approx(np.linalg.inv(np.array(hessian)), rel=1e-6)
+    assert (found.chi2, found.aic) == approx((deviance, deviance + 8)) and not found.notes
+    assert f"deviance {deviance:.5g}" in str(found)
+    low, high = gdjax.fit(PEAK, CHANNELS, COUNTS, guess=NEAR, loss="poisson").band(CHANNELS[25:55])
+    assert (low > 0).all() and (high > low).all()
+    low, high = found.band(CHANNELS, kind="prediction")
+    assert (low >= 0).all() and 0.95 <= np.mean((low <= counts) & (counts <= high)) and high[0] <= 2
+    poor = gdjax.fit(PEAK, CHANNELS, COUNTS * 20, guess={**NEAR, "a": 600}, loss="poisson")
+    assert "poor fit" in str(poor)
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy"])
+@pytest.mark.parametrize("sigma", [None, 1.0])
+def test_a_robust_profile_agrees_with_the_errors_and_aic_is_as_documented(loss, sigma):
+    x = np.linspace(0, 1, 2000)
+    y = 1 + 2 * x + np.random.default_rng(0).normal(size=2000)
+    found = gdjax.fit("a + b*x", x, y, loss=loss, sigma=sigma)
+    widths = [np.ptp(found.interval(method=method)["b"]) for method in ("normal", "profile")]
+    assert widths[1] == approx(widths[0], rel=0.02)
+    assert found.aic == approx((found.chi2 if sigma else 2000 * np.log(found.rss / 2000)) + 4)
+
+
+def test_the_sigma_of_a_new_point_is_absolute():
+    low, high = gdjax.fit("linear", T, 1 + T + (DECAY - decay(T, 3, 0.7, 1))).band(
+        2, kind="prediction", sigma=10
+    )
+    assert (high - low) / 2 == approx(20.24, abs=0.01)
+
+
+def test_a_bootstrap_counts_the_refits_that_fail():
+    x, y = np.arange(1.0, 9), np.array([1.1, 1.9, 3.1, 3.8, 5.2, 5.6, 6.9, 7.3])
+    found = gdjax.fit("michaelis_menten", x, y, bounds=(0, None))
+    with pytest.warns(RuntimeWarning, match="bootstrap refits failed"):
+        sides = found.interval(method="bootstrap", samples=100)
+    assert 0 < sides.failed < 50 and f"{sides.failed} of 100" in repr(sides)
+    assert sides["km"][0] < found.params["km"] < sides["km"][1]
+
+
+@pytest.mark.parametrize("row", [0, 17])
+@pytest.mark.parametrize(("model", "wild"), [(FORMULA, -999), ("linear", -999), (FORMULA, 4.9)])
+def test_a_wild_value_is_named(model, wild, row):
+    y = np.where(np.arange(40) == row + 9 * (wild > 0), wild, DECAY)
+    notes = gdjax.fit(model, T, y).notes
+    assert any(
+        f"in row {row + 9 * (wild > 0)} (counting from 0) ({wild})" in note for note in notes
+    )
+
+
+def test_noise_that_grows_with_the_signal_and_a_sharp_peak_are_not_wild():
+    assert not any(
+        "far from" in note for note in gdjax.fit(PEAK, CHANNELS, COUNTS, guess=NEAR).notes
+    )
+    sharp = 100 * np.exp(-((CHANNELS - 40.2) ** 2) / 0.5) + np.resize(
+        DECAY - decay(T, 3, 0.7, 1), 100
+    )
+    assert not gdjax.fit(PEAK, CHANNELS, sharp, guess={"a": 90, "m": 40, "s": 0.5}).notes
+
+
+def test_labels_are_compared_by_one_measure_and_proportions_have_one_aic():
+    with pytest.raises(gdjax.Error, match="cannot be compared"):
+        gdjax.compare(["logistic", "linear"], T, 1.0 * (DECAY > 2))
+    shares = np.clip(DECAY / 4.5, 0, 1)
+    both = gdjax.compare(["logistic", "1/(1 + exp(-a - b*x))"], T, shares, loss="bce")
+    for column in "aic", "cv_error", "train_error":
+        assert both.table[column][0] == approx(both.table[column][1])
+    first, second = (np.array(found.band([0.0, 20.0])) for found in both.fits.values())
+    assert first == approx(second)
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy", "poisson", "binary_cross_entropy"])
+def test_many_fits_and_comparisons_take_each_loss(loss):
+    ys = np.array([DECAY, 0.9 * DECAY]) / (5 if loss[0] == "b" else 0.1)
+    model, guess = "a*exp(-k*x)", {"a": ys[0, 0], "k": 0.3}
+    fits = gdjax.fit_many(model, T, ys, guess=guess, loss=loss)
+    both = gdjax.compare([model, "a + 0*x"], T, ys[0], guess=guess, loss=loss, folds=5)
+    alone = both.fits[model]
+    assert both.best == model and fits.success.all()
+    assert fits.params["k"][0] == approx(alone.params["k"], abs=0.02 * alone.stderr["k"])
+    assert (fits.stderr["k"][0], fits.aic[0]) == approx((alone.stderr["k"], alone.aic), rel=0.02)
 
 
 def test_a_comparison_gives_each_model_its_own_names_and_says_which_one_failed():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -158,7 +159,8 @@ class Curve:
         if isinstance(model, tuple):
             named = {**values, **dict(zip(self.variables, map(self._for_formula, x), strict=True))}
             if len(model) == 1:
-                return model[0](named)
+                with jax.numpy_rank_promotion("allow"):  # the formula's rules are ours
+                    return model[0](named)
             return jnp.stack([part(named) + jnp.zeros(len(x[0])) for part in model], axis=1)
         given = dict(zip(self.variables, x, strict=True)) if self.form == "dict" else self.matrix(x)
         first = self.parameters[: self.positional]

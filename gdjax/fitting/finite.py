@@ -26,7 +26,7 @@ _ORDINARY_POINTS = 12
 _NUDGE = 0.05  # of what a parameter can change by without spoiling the fit
 _FAR = 0.1  # a Gauss-Newton step of this share of a parameter's size is not the last of a descent
 # Powers of the precision's epsilon, for singular values beside the signal.
-_DEAD, _PRESENT, _STRONG, _REVIVED = 0.65, 0.55, 0.25, 0.2
+_DEAD, _PRESENT, _STRONG, _REVIVED, _LUCKY = 0.65, 0.55, 0.25, 0.2, 0.45
 
 
 class _System(NamedTuple):
@@ -101,6 +101,13 @@ class RunsOff:
             sizes[:, leaf == own] = np.ptp(values)
         return sizes
 
+    def _at_end_of_floats(self, x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """There, terms underflow on some rows, and the Jacobian means nothing."""
+        typical = self.regression.roles.typical[self.regression.parameters.layout.leaf_of_entries]
+        decades = np.log10(np.abs(x))
+        farthest = np.maximum(np.abs(decades), np.abs(decades - np.log10(typical)))
+        return (x != 0) & (farthest > 0.95 * np.log10(np.finfo(dtype).max))
+
     def _usual_rank(
         self, terrain: Terrain, x: np.ndarray, live: np.ndarray, lost: np.ndarray
     ) -> int:
@@ -132,12 +139,16 @@ class RunsOff:
         # The judge has followed each parameter that has no effect by itself.
         live = (x > low) & (x < high) & (here.length > eps**_DEAD * signal)
         left, values, right = np.linalg.svd(here.triangle[..., :-1] * live[:, None])
-        seen = values > (1e3 * eps if objective.forward else eps**0.5)
+        misfit = np.sqrt(2 * np.abs(terrain.costs(x, cell)))[:, None]
+        # Without noise nothing pulls, and rounding can make a point far out fit by luck.
+        exact = misfit < eps**_LUCKY * signal
+        seen = values > np.maximum(
+            1e3 * eps if objective.forward else eps**0.5, exact * eps**_LUCKY
+        )
         along = np.einsum("kij,ki->kj", left, here.triangle[..., -1]) * seen
         step = np.einsum("kij,ki->kj", right, along / np.where(seen, values, 1)) / here.length
-        noise = eps * (np.sum(here.length * np.abs(x) / sizes, axis=1) + signal[:, 0])
-        misfit = np.sqrt(2 * np.abs(terrain.costs(x, cell)))
-        pulled = np.sum(along**2, axis=1) > 8 * noise * (misfit + noise)
+        noise = eps * (np.sum(here.length * (np.abs(x) / sizes), axis=1) + signal[:, 0])
+        pulled = np.sum(along**2, axis=1) > 8 * noise * (misfit[:, 0] + noise)
         pulled &= np.where(live, np.abs(step), 0).max(axis=1) > _FAR
 
         sound = seen.sum(axis=1) - pulled
@@ -160,15 +171,15 @@ class RunsOff:
         def strength(system: _System, weights: np.ndarray) -> np.ndarray:
             return _singular_values(system, weights * live[rows] / signal[rows])[weakest]
 
-        own = strength(_System(*(part[rows] for part in here)), (here.length * unit / sizes)[rows])
+        own = strength(
+            _System(*(part[rows] for part in here)), (here.length * (unit / sizes))[rows]
+        )
         finite = (own > eps**_STRONG) & (not objective.program.smooth)  # a kink, which always pulls
         direction = np.cos(np.arange(1, len(x.T) + 1) ** 2 * 2.4)
         for sign in 1, -1:
-            near = np.clip(
-                x + sign * _NUDGE * unit * (direction + np.sign(direction)) / 2, low, high
-            )
-            system = _systems(terrain, near[rows], unit[rows], cell[rows])
-            finite |= strength(system, system.length) > np.maximum(
-                own / eps**_REVIVED, eps**_PRESENT
-            )
+            nudge = sign * _NUDGE * unit * (direction + np.sign(direction)) / 2
+            system = _systems(terrain, np.clip(x + nudge, low, high)[rows], unit[rows], cell[rows])
+            revived = eps**_PRESENT + own / eps**_REVIVED
+            finite |= strength(system, system.length) > revived
+        finite &= ~(self._at_end_of_floats(x, objective.dtype) & live)[rows].any(axis=1)
         return np.isin(np.arange(len(x)), rows[~finite])

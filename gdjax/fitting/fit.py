@@ -48,7 +48,8 @@ class Fit(Outcome):
     @cached_property
     def search(self) -> Result:
         """The search behind the fit: its cost is the mean loss, and its `x` the parameters."""
-        return self._search()
+        with np.errstate(all="ignore"):
+            return self._search()
 
     @cached_property
     def notes(self) -> list[str]:

@@ -48,14 +48,15 @@ def _failure(fit: Any) -> list[str]:
         return [_not_finite(fit)]
     if settings["first_order"]:
         return [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    notes = []
+    notes, cut_short = [], status == Stop.MAX_STEPS and fit.fitting.options.max_steps is not None
+    loose = ~(estimates.stderr[0] < np.abs(estimates.values[0])) & ~estimates.at_bound[0]
     if settings["method"] == "direct":
         notes.append("Rounding has wiped out one of the model's terms.")
-    elif status == Stop.DIVERGED:
-        loose = ~(estimates.stderr[0] < np.abs(estimates.values[0])) & ~estimates.at_bound[0]
+    elif status == Stop.DIVERGED or (loose.any() and status != Stop.CONVERGED and not cut_short):
         names = f" in {listed(setting.layout, loose)}" * bool(loose.any())
+        verdict = "There is" if status == Stop.DIVERGED else "There may be"
         notes.append(
-            f"There is no finite best fit: the cost falls or levels off for ever{names}. Fix or"
+            f"{verdict} no finite best fit: the cost keeps falling or levels off{names}. Fix or"
             " bound a parameter, or use a simpler model."
         )
     else:

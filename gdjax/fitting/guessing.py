@@ -3,7 +3,8 @@
 Linear parameters are solved for at every trial point, so only the others are drawn. Many draws
 are scored by one evaluation each, and the promising ones descended. Later rounds redraw a few
 neighbouring parameters of the best fits, which finds one more peak or tone at a time. Some draws
-follow the residuals' hints. What the user did guess is held until the rest has been found.
+follow the residuals' hints. What the user did guess is held until the rest has been found, and a
+peak that is then found at its guess stays there.
 """
 
 from dataclasses import dataclass, replace
@@ -29,6 +30,9 @@ _MOST_ROUNDS = 16
 _PATIENCE, _PATIENCE_WITH_PATTERN = 1, 5
 _POINTS_AT_ONCE = 1 << 18
 _HINTED_DRAWS, _HINTED_DESCENTS = 24, 4  # on all rows of large data, for each peak or tone
+_NEAR, _FAR = 0.05, 1  # shares of the data, by which a position may differ from its guess
+
+Met = list[tuple[np.ndarray, np.ndarray]]  # every end of one cell's descents, and its cost
 
 
 def _worth_patches(ends: Ends) -> bool:
@@ -48,6 +52,7 @@ class Explorer:
     guess: np.ndarray  # (cell, parameter); NaN where there is none
     searched: np.ndarray  # the flat positions to draw
     generator: np.random.Generator
+    reach: np.ndarray | None = None  # (cell, parameter): how far each may go from its guess
 
     @property
     def objective(self) -> Residuals:
@@ -58,6 +63,10 @@ class Explorer:
     def guessed(self) -> np.ndarray:
         """The parameters that are neither drawn nor solved for."""
         return ~np.isin(np.arange(self.objective.size), [*self.searched, *self.objective.projected])
+
+    @property
+    def held(self) -> np.ndarray:
+        return self.guessed & (self.reach is None)
 
     @cached_property
     def hints(self) -> Hints:
@@ -96,6 +105,8 @@ class Explorer:
         costs = (ends.cost + self.exact[cell]) * np.exp(
             self.prior.handicap(ends.x, self.searched) / freedom
         )
+        if self.reach is not None:
+            costs[(np.abs(ends.x - self.guess[cell]) > self.reach[cell]).any(axis=1)] = np.inf
         costs = np.where(np.isfinite(costs), costs, np.inf)
         return ends.x.reshape(points.shape).astype(float), costs.reshape(points.shape[:2])
 
@@ -124,7 +135,8 @@ class Explorer:
             redrawn[::4] = False
         new = self.fresh(cells, count)[..., self.searched]
         points[..., self.searched] = np.where(redrawn, new, points[..., self.searched])
-        return np.where(self.guessed, self.guess[cells, None], points)
+        own = self.guessed & (self.held | (generator.random((count, 1)) < 0.5) | (len(elite) > 1))
+        return np.where(own, self.guess[cells, None], points)
 
     def _residuals(self, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return self.terrain.evaluate(_misfits, best, 1.0, cells)
@@ -133,7 +145,7 @@ class Explorer:
         self, points: np.ndarray, cells: np.ndarray, best: np.ndarray | None
     ) -> np.ndarray:
         """`points`, of which a quarter now follow the residuals of the `best` fits, or the data."""
-        if not self.hints.places + self.hints.waves:
+        if not self.hints:
             return points
         found = self.hints.read(self._data(cells) if best is None else self._residuals(best, cells))
         for turn, (at, features) in enumerate(found.items()):
@@ -145,7 +157,7 @@ class Explorer:
 
     def promising(self, points: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
         """The best-scoring points, and as many more from the better half, for variety."""
-        points, costs = self.run(points, cells, 0, self.guessed)
+        points, costs = self.run(points, cells, 0, self.held)
         order, best = np.argsort(costs, axis=1), count // 2
         last = max(count, int(np.median(np.isfinite(costs).sum(axis=1))) // 2) - 1
         ranks = np.concatenate([np.arange(best), np.linspace(best, last, count - best).astype(int)])
@@ -164,10 +176,9 @@ class Explorer:
         return ~exact & ~(neighbours < 2.5 / np.sqrt(residuals.shape[1]))
 
     def _oddness(self, points: np.ndarray) -> np.ndarray:
-        """Decades from the typical sizes. Of equal fits, the one far out is the hardest to judge."""
-        return np.nan_to_num(
-            np.abs(np.log10(np.abs(points) / self.prior.typical + 1e-3)).sum(axis=-1)
-        )
+        """Decades from the typical sizes. Of equal fits, one far out is the hardest to judge."""
+        decades = np.abs(np.log10(np.abs(points) / self.prior.typical + 1e-3))
+        return np.nan_to_num(decades.sum(axis=-1))
 
     def _best(
         self, points: np.ndarray, costs: np.ndarray, keep: int
@@ -191,15 +202,46 @@ class Explorer:
 
         For one cell, other fits of the best cost that are no mere rewriting of it come last.
         """
-        (count, size), objective = self.guess.shape, self.objective
+        (count, size), cells = self.guess.shape, np.arange(len(self.guess))
         keep = _ELITE if count == 1 else 2
-        elite = np.zeros((count, keep, size))
-        costs = np.full((count, keep), np.inf)
-        stale, active, met = np.zeros(count, int), np.arange(count), []
+        blank = np.zeros((count, keep, size)), np.full((count, keep), np.inf)
+        search, (elite, costs, met) = self, self._rounds(*blank)
+        if self.guessed.any():
+            search = self._letting_go(elite[:, :1])
+            elite, costs = search._best(*search.run(elite, cells, _LAST_STEPS), keep)
+            elite, costs, met = search._rounds(elite, costs)
+        if count > 1:
+            return elite, costs
+        # Fits that were still on their way may end as the best one in another form.
+        found = elite[:, : max(1, np.isfinite(costs).sum())]
+        elite, costs = self._best(*search.run(found, cells, _LAST_STEPS), keep)
+        ends, reached = map(np.concatenate, zip(*met, strict=True))
+        equals = ends[np.abs(reached / costs[0, 0] - 1) <= self._tie]
+        equals = equals[np.argsort(self._oddness(equals))]
+        shaping = self.prior.roles.shaping(self.prior.leaf, self.searched)
+        equals = equals[unlike(elite[0, :1][:, shaping], equals[:, shaping])]
+        return np.hstack([elite, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
+
+    def _letting_go(self, best: np.ndarray) -> "Explorer":
+        """The search with nothing held, in which a guessed position that proves right stays near."""
+        ends = self.run(best, np.arange(len(best)), _LAST_STEPS)[0][:, 0]
+        reach = np.full(self.guess.shape, np.inf)
+        places = self.prior.having(self.prior.positions, np.flatnonzero(self.guessed))
+        for at in places:
+            span = np.ptp(self.prior.positions[self.prior.leaf[at]])
+            apart = np.abs(self.guess[:, places] - self.guess[:, [at]])
+            near = np.minimum(_NEAR * span, np.where(apart > 0, apart, np.inf).min(axis=1) / 2)
+            reach[:, at] = np.where(np.abs(ends - self.guess)[:, at] <= near, near, _FAR * span)
+        return replace(self, reach=reach)
+
+    def _rounds(self, elite: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, Met]:
+        (count, keep, size), objective = elite.shape, self.objective
+        stale, active = np.zeros(count, int), np.arange(count)
+        met: Met = []
         for round_ in range(_MOST_ROUNDS):
             affordable = (
                 _OPERATIONS * min(count, 4) / (len(active) * (size + 1) * objective.operations)
-            )
+            ) / (1 if objective.forward else 3)
             if count > 1:  # data sets lend each other their fits, so each needs fewer draws
                 affordable = min(affordable, 64 * 4.0 ** len(self.searched) * 2**round_)
             draws = int(np.clip(affordable / 2, 32, _DRAWS >> min(round_, 2)))
@@ -211,7 +253,7 @@ class Explorer:
                 starts = self.promising(points, cells, descents)
                 if round_:  # those that ran out of steps go on
                     starts = np.concatenate([starts, elite[cells]], axis=1)
-                ends, reached = self.run(starts, cells, _STEPS, self.guessed)
+                ends, reached = self.run(starts, cells, _STEPS, self.held)
                 met += [(ends[0], reached[0])] * (count == 1)
                 elite[cells], costs[cells] = self._best(
                     np.concatenate([elite[cells], ends], axis=1),
@@ -224,33 +266,13 @@ class Explorer:
             active = active[stale[active] < np.where(pattern, _PATIENCE_WITH_PATTERN, _PATIENCE)]
             if not active.size:
                 break
-        if count > 1:
-            return self.released(elite) if self.guessed.any() else (elite, costs)
-        # Fits that were still on their way may end as the best one in another form.
-        elite, costs = self.released(elite[:, : max(1, np.isfinite(costs).sum())])
-        ends, reached = map(np.concatenate, zip(*met, strict=True))
-        equals = ends[np.abs(reached / costs[0, 0] - 1) <= self._tie]
-        equals = equals[np.argsort(self._oddness(equals))]
-        shaping = self.prior.roles.shaping(self.prior.leaf, self.searched)
-        equals = equals[unlike(elite[0, :1][:, shaping], equals[:, shaping])]
-        return np.hstack([elite, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
-
-    def released(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Descend with nothing held. A peak that strays from its guess is the last resort."""
-        cells = np.arange(len(points))
-        ends, costs = self.run(points, cells, _LAST_STEPS)
-        if places := self.prior.having(self.prior.positions, np.flatnonzero(self.guessed)):
-            guess = self.guess[:, None, places]
-            spans = np.array([np.ptp(self.prior.positions[self.prior.leaf[at]]) for at in places])
-            strays = (np.abs(ends[..., places] - guess) > spans / 4).any(axis=-1)
-            costs = np.where(strays & ~strays.all(axis=1, keepdims=True), np.inf, costs)
-        return self._best(ends, costs, points.shape[1])
+        return elite, costs, met
 
     def refine(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one cell, from the fits to a sample of its rows: add what only all rows show."""
         cells = np.arange(1)
         elite, costs = self._best(*self.run(points, cells, _STEPS), _ELITE)
-        for _ in range(2 * len(self.hints.places + self.hints.waves)):
+        for _ in range(2 * len(self.hints)):
             found = self.hints.read(self._residuals(elite[:, 0], cells))
             best = np.repeat(elite[:, :1], _HINTED_DRAWS, axis=1)
             drawn = [

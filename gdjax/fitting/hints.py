@@ -91,10 +91,8 @@ class Hints:
     count: int  # the flat values of y
 
     def _aligned(self, values: dict[int, np.ndarray]) -> list[int]:
-        """The searched parameters that have such values for each row of the residuals."""
-        leaves = [
-            leaf for leaf, rows in values.items() if not self.count % len(rows) and len(rows) > 3
-        ]
+        """The searched parameters that have such a value for each row of the residuals."""
+        leaves = [leaf for leaf, rows in values.items() if not self.count % len(rows)]
         return self.prior.having(leaves, self.searched)
 
     @cached_property
@@ -103,16 +101,18 @@ class Hints:
         return self._aligned({leaf: wave.along for leaf, wave in frequencies.items()})
 
     @cached_property
-    def places(self) -> list[int]:
-        roles = self.prior.roles
-        in_waves = set().union(*(roles.companions(leaf, ()) for leaf in roles.frequencies))
-        origins = {leaf for leaf in in_waves if not roles.narrowing[leaf].any()}
-        return self._aligned({k: v for k, v in roles.crossings.items() if k not in origins})
+    def places(self) -> dict[int, np.ndarray]:
+        """For each parameter that can place a peak, the rows within its limits, in order."""
+        prior, found = self.prior, {}
+        for at in self._aligned(prior.roles.crossings):
+            values = self._values(at)
+            rows = np.flatnonzero((values >= prior.low[at]) & (values <= prior.high[at]))
+            if len(rows) > 3 and np.ptp(values[rows]) < np.inf and np.ptp(values[rows]):
+                found[at] = rows[np.argsort(values[rows], kind="stable")]
+        return found
 
-    @cached_property
-    def _orders(self) -> dict[int, np.ndarray]:
-        crossings = {int(self.prior.leaf[at]): self._values(at) for at in self.places}
-        return {leaf: np.argsort(v)[np.isfinite(np.sort(v))] for leaf, v in crossings.items()}
+    def __len__(self) -> int:
+        return len(self.places) + len(self.waves)
 
     def _values(self, at: int) -> np.ndarray:
         return self.prior.roles.crossings[self.prior.leaf[at]]
@@ -123,68 +123,78 @@ class Hints:
         residuals = np.nan_to_num(residuals.astype(float), posinf=0, neginf=0)
         residuals /= np.maximum(np.abs(residuals).max(axis=1, keepdims=True), 1e-300)
         for at in [*self.places, *self.waves]:
-            leaf, wave = prior.leaf[at], at in self.waves
-            values = prior.roles.frequencies[leaf].along if wave else self._values(at)
-            key = values[:64].tobytes(), wave and prior.allowed_turns(at)
+            wave = at in self.waves
+            values = prior.roles.frequencies[prior.leaf[at]].along if wave else self._values(at)
+            key = values[:: 1 + len(values) // 61].tobytes(), wave, prior.low[at], prior.high[at]
             if key not in known:  # several peaks or tones of one variable share their hints
                 rows = residuals.reshape(len(residuals), len(values), -1)
                 rows = rows - rows.mean(axis=1, keepdims=True)
                 known[key] = (
                     find_tones(values, rows, self._turns(at))
                     if wave
-                    else find_peaks(values, self._orders[leaf], rows)
+                    else find_peaks(values, self.places[at], rows)
                 )
             found[at] = known[key]
         return found
 
     def _turns(self, at: int) -> tuple[float, float, float]:
-        (fewest, most), (repeat, even) = (
-            self.prior.allowed_turns(at),
-            self.prior.sampling[self.prior.leaf[at]],
-        )
+        fewest, allowed = self.prior.allowed_turns(at)
+        repeat, even = self.prior.sampling[self.prior.leaf[at]]
         resolved = fewest + repeat / 2
-        return (
-            fewest,
-            resolved,
-            max(2, min(most, resolved if even else max(resolved, MOST_UNEVEN_TURNS))),
-        )
+        most = resolved if even else max(resolved, MOST_UNEVEN_TURNS)
+        return fewest, resolved, max(2, min(allowed, most))
+
+    def _companions(self, at: int, rivals: list[int]) -> list[int]:
+        leaf = self.prior.leaf
+        own = self.prior.roles.companions(leaf[at], set(leaf[rivals]) - {leaf[at]})
+        return self.prior.having(own - {leaf[at]}, self.searched)
 
     def apply(
         self, points: np.ndarray, at: int, features: Features, generator: np.random.Generator
     ) -> np.ndarray:
-        """(cell, point, parameter), each with the peak or tone of `at` moved to one of `features`."""
-        prior, roles, shape = self.prior, self.prior.roles, points.shape[:2]
-        leaf, points = prior.leaf[at], points.copy()
+        """(cell, point, parameter), each with the peak or tone of `at` moved to a feature."""
+        shape, points = points.shape[:2], points.copy()
         rank = ((features.place.shape[1] + 1) ** generator.random(shape) ** 2).astype(int) - 1
         place, share = (np.take_along_axis(a, rank, 1) for a in features[:2])
-        # In array parameters, like entries belong together.
-        entry = np.arange(len(prior.leaf)) - np.searchsorted(prior.leaf, prior.leaf)
-        beside = self.searched[
-            ((entry == entry[at]) | (np.bincount(prior.leaf) == 1)[prior.leaf])[self.searched]
-        ]
         if at in self.waves:
-            one_turn, power, _ = roles.frequencies[leaf]
-            points[..., at] = one_turn * place ** (1 / power)
-            for other in prior.having(
-                roles.companions(leaf, set(roles.frequencies) - {leaf}), beside
-            ):
-                if other != at:
-                    drawn = prior.draw(generator, other, place.size).reshape(shape)
-                    points[..., other] = np.where(
-                        generator.random(shape) < 0.7, drawn, points[..., other]
-                    )
-            return points
-        alike = [
-            k for k in self.places if np.array_equal(self._values(k)[:64], self._values(at)[:64])
-        ]
-        own = prior.having(roles.companions(leaf, set(prior.leaf[alike]) - {leaf}), beside)
-        share = share * 10 ** generator.normal(0, 0.2, shape)
-        for other in own:
-            if other in self.places and len(self._values(other)) == len(self._values(at)):
-                points[..., other] = self._values(other)[place]  # in an image, the same pixel
-            elif power := roles.narrowing[leaf, prior.leaf[other]]:
-                points[..., other] = prior.typical[other] * share**power
-            elif leaf not in roles.positions:  # which parameter is the width is not known
-                power = generator.choice([-2, -1, 0, 0, 1, 2], shape)
-                points[..., other] = prior.typical[other] * share**power
+            self._tune(points, at, place, generator)
+        else:
+            self._move(points, at, place, share * 10 ** generator.normal(0, 0.2, shape), generator)
         return points
+
+    def _tune(
+        self, points: np.ndarray, at: int, turns: np.ndarray, generator: np.random.Generator
+    ) -> None:
+        prior, shape = self.prior, turns.shape
+        one_turn, power, _ = prior.roles.frequencies[prior.leaf[at]]
+        # In sin(w*x)**2 or abs(sin(w*x)), the strongest tone is an overtone.
+        overtone = generator.choice([1, 2, 3], shape, p=[0.7, 0.25, 0.05])
+        points[..., at] = one_turn * (turns / overtone) ** (1 / power)
+        for other in self._companions(at, self.waves):
+            redrawn = generator.random(shape) < (
+                1 if prior.leaf[other] in prior.roles.phases else 0.6
+            )
+            points[redrawn, other] = prior.draw(generator, other, int(redrawn.sum()))
+
+    def _move(
+        self,
+        points: np.ndarray,
+        at: int,
+        row: np.ndarray,
+        share: np.ndarray,
+        generator: np.random.Generator,
+    ) -> None:
+        prior, leaf, values = self.prior, self.prior.leaf, self._values(at)
+        share = (
+            share * np.ptp(values[self.places[at][[0, -1]]]) / np.ptp(values[np.isfinite(values)])
+        )
+        points[..., at] = values[row]
+        rivals = [k for k in self.places if np.array_equal(self._values(k)[-64:], values[-64:])]
+        for other in self._companions(at, rivals):
+            if other in self.places and len(self._values(other)) == len(values):
+                points[..., other] = self._values(other)[row]  # in an image, the same pixel
+            elif power := prior.roles.narrowing[leaf[at], leaf[other]]:
+                points[..., other] = prior.typical[other] * share**power
+            elif leaf[at] not in prior.roles.positions:  # which one is the width is not known
+                powers = generator.choice([-2, -1, 0, 0, 1, 2], row.shape)
+                points[..., other] = prior.typical[other] * share**powers

@@ -77,7 +77,9 @@ def _ornateness(explorer: Explorer, points: np.ndarray, cells: np.ndarray) -> np
         elif (values := prior.positions.get(leaf)) is not None:
             outside = points[..., at] - np.clip(points[..., at], values.min(), values.max())
             size[..., at] = np.log1p(np.abs(outside) / np.ptp(values))
-    score = np.where(phase, 0.1 * size, size + (points < 0) * np.where(drawn, 1.0, 0.7))
+    by_name = np.argsort(np.argsort(explorer.objective.layout.names))  # where one sign must stay
+    minus = np.where(drawn, 1.0, 0.7) + 1e-4 * by_name
+    score = np.where(phase, 0.1 * size, size + (points < 0) * minus)
     distance = _from_guess(explorer, points, cells)
     return np.where(np.isnan(distance), score, distance).sum(axis=-1)
 

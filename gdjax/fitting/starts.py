@@ -79,13 +79,30 @@ def explorer(
     return Explorer(terrain, prior, guess, drawn, np.random.default_rng(seed))
 
 
+def _rows_near_guesses(regression: Regression) -> np.ndarray:
+    """Half a sample, ever sparser away from each guessed position, to show a peak of any width."""
+    parameters, count = regression.parameters, len(regression.seen.y)
+    guessed = np.flatnonzero(~np.isnan(parameters.guess))
+    leaf = parameters.layout.leaf_of_entries
+    crossings = regression.roles.crossings if guessed.size else {}
+    places = [at for at in guessed if len(crossings.get(leaf[at], ())) == count][: _MOST_ROWS // 20]
+    rows = [np.empty(0, int)]
+    for at in places:
+        ranks = np.geomspace(1, count, _MOST_ROWS // 2 // len(places)).astype(int) - 1
+        rows.append(np.argsort(np.abs(crossings[leaf[at]] - parameters.guess[at]))[ranks])
+    return np.unique(np.concatenate(rows))
+
+
 def searched_rows(regression: Regression, seed: int) -> Regression:
     """What a search looks at first: a sample of large data, in the order of its variable."""
     count, x = len(regression.seen.y), regression.x[0]
     ordered = x.ndim > 1 or x.dtype.kind == "c" or bool((np.diff(x) >= 0).all())
     if (count <= _MOST_ROWS and ordered) or not regression.rows_stand_alone:
         return regression
-    rows = np.sort(np.random.default_rng(seed).choice(count, min(count, _MOST_ROWS), replace=False))
+    rows = np.random.default_rng(seed).choice(count, min(count, _MOST_ROWS), replace=False)
+    if count > _MOST_ROWS and (near := _rows_near_guesses(regression)).size:
+        rows = np.concatenate([near, rows[~np.isin(rows, near)]])[:_MOST_ROWS]
+    rows = np.sort(rows)
     return regression.on_rows(rows if ordered else rows[np.argsort(x[rows], kind="stable")])
 
 
@@ -127,7 +144,7 @@ def _best_fits(search: Explorer, whole: Explorer | None, count: int) -> np.ndarr
         return elite[:, close], equal[close]
 
     elite, equal = rivals(search, elite, costs)
-    if whole is not None and whole.hints.places + whole.hints.waves:
+    if whole is not None and whole.hints:
         search = whole
         elite, equal = rivals(search, *search.refine(elite[:, : 1 + 2 * (count < 1e5)]))
     elite[0, equal] = plainest(search, elite[0, equal], np.zeros(equal.sum(), int))

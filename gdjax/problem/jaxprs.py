@@ -10,12 +10,14 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from gdjax.problem.primitives import CALLS, CUSTOM_RULES
+from gdjax.problem.primitives import CALLBACKS, CALLS, CUSTOM_RULES
 
 Fact = TypeVar("Fact")
 
 _COSTLY = "sin cos tan exp expm1 log log1p tanh logistic erf erfc sinh cosh asin acos atan atan2"
 _WEIGHTS = {**dict.fromkeys([*_COSTLY.split(), "lgamma"], 12), "pow": 36}
+_WEIGHTS |= dict.fromkeys(["igamma", "igammac", "regularized_incomplete_beta", "zeta"], 3000)
+_CALLBACK_WORK = 300_000  # a trip through Python
 _ASSUMED_TRIPS = 100  # a while loop's length is unknown until it runs
 
 # JAX hands out the same inner program for every call of a jitted library function.
@@ -89,6 +91,8 @@ def operations(jaxpr: Jaxpr) -> int:
             total += inner * (
                 _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
             )
+        elif name in CALLBACKS:
+            total += _CALLBACK_WORK
         elif name == "dot_general":
             left: Any = equation.invars[0].aval
             summed = equation.params["dimension_numbers"][0][0]

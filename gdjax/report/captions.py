@@ -31,7 +31,11 @@ def caption(name: str, result: Any) -> str:
     if name in _PLAIN:
         return _PLAIN[name]
     if name == "fit_curve":
-        banded = bool((result.samples["high"] != result.samples["low"])[~np.isnan(result.samples["low"])].any())
+        banded = bool(
+            (result.samples["high"] != result.samples["low"])[
+                ~np.isnan(result.samples["low"])
+            ].any()
+        )
         return f"The data, the fitted curve{' with its 95% confidence band' * banded}, and the residuals."
     search = search_of(result)
     names = " and ".join(search.layout.name(at) for at in range(min(2, search.layout.size)))

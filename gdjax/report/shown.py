@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gdjax.report import fit_summary, search_summary, sweep_summary
 from gdjax.report.summary import Summary
 
@@ -15,7 +17,8 @@ _SUMMARIES = {
 
 
 def summary_of(result: Any) -> Summary:
-    return _SUMMARIES[type(result).__name__](result)
+    with np.errstate(all="ignore"):  # a failed result holds values at the ends of the floats' range
+        return _SUMMARIES[type(result).__name__](result)
 
 
 class Shown:

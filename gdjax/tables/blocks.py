@@ -20,6 +20,10 @@ _UNIT = re.compile(
 )
 
 
+def default_names(count: int) -> list[str]:
+    return ["x", "y"] if count == 2 else [f"column{at + 1}" for at in range(count)]
+
+
 class Header(NamedTuple):
     line: int  # where there is none, the line above the data
     row: Row | None
@@ -74,7 +78,10 @@ class Block:
         lines, first = self.lines, int(self.solid[0])
         for line in range(max(first - 1, self.floor + 1), first + 1):
             if self._is_numbering(line):
-                return [Header(line, None, 3), Header(line, lines.row(line), 0)]
+                row = lines.row(line)
+                index = [""] * (not row.cells[0])
+                plain = row._replace(cells=index + default_names(len(row.cells) - len(index)))
+                return [Header(line, plain, 3), Header(line, row, 1)]
         above: list[tuple[int, Row]] = []
         for line in range(first - 1, self.floor, -1):
             if (row := lines.row(line)).cells and len(above) < _MOST_ABOVE:
@@ -85,6 +92,7 @@ class Block:
                 found.append(Header(line, row, self._plausibility(row, apart)))
             elif not row.comment and self._leads(row) and top - line == 1 and self._fits(row):
                 top = line
+                found += [Header(line, row, 0)] * (TEXT in row.kinds)  # as in 2020,signal
             elif not row.comment and row.values:
                 if self._fits(row) and TEXT in row.kinds and not row.cells[0].endswith((":", "=")):
                     found.append(Header(line, row, 1 + 2 * (len(row.cells) > 2 and not apart)))

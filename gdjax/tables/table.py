@@ -13,7 +13,7 @@ import pandas as pd
 
 from gdjax.errors import Error, suggest
 from gdjax.tables import dates, sources
-from gdjax.tables.blocks import Block, Header, find_blocks
+from gdjax.tables.blocks import Block, Header, default_names, find_blocks
 from gdjax.tables.cells import to_numbers
 from gdjax.tables.lines import TIME, Lines
 from gdjax.tables.sources import Columns
@@ -102,8 +102,7 @@ def _as_text(cells: np.ndarray) -> list[str]:
 
 def _names(block: Block, header: Header) -> list[str]:
     if header.row is None:
-        count = sum(map(bool, block.typical.cells))
-        return ["x", "y"] if count == 2 else [f"column{at + 1}" for at in range(count)]
+        return default_names(sum(map(bool, block.typical.cells)))
     return header.row.cells
 
 
