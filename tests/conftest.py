@@ -1,5 +1,6 @@
 """JAX's silent mistakes fail these tests: rank promotion raises, and compilations are counted."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -12,7 +13,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 # Compiling is most of the tests' time. Workers fill the cores, so XLA need not split it.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+)
+gc.set_threshold(200_000, 20, 20)  # tracing makes many objects, and few cycles
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(

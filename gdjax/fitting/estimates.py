@@ -58,8 +58,11 @@ class Estimates:
         spread, at_bound, undetermined = found.inverse, ~found.free, errors.undetermined
         if whole and at_bound.any():
             spread = np.where(at_bound[:, :, None] | at_bound[:, None], 0, spread)
-        covariance = spread = spread * noise[:, None, None] ** 2
-        unit = errors.unit
+        usual = (noise > 0) & (noise < np.inf)  # then it goes into the units, which is less work
+        if not usual.all():
+            spread = spread * np.where(usual, 1, noise)[:, None, None]
+        covariance = spread
+        unit = point_unit = errors.unit * np.where(usual, noise, 1)[:, None]
         if whole and basis is not None:
             mixing = basis.to_user * unit[:, None]
             unit = np.abs(mixing).max(axis=2)
@@ -80,7 +83,7 @@ class Estimates:
         return cls(
             point=point,
             spread=spread,
-            point_unit=errors.unit,
+            point_unit=point_unit,
             values=fitting.to_user(point) if values is None else values,
             covariance=covariance,
             unit=unit,

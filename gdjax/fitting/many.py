@@ -141,7 +141,10 @@ def _setup(fitting: Fitting, ys: np.ndarray, sigma: Any, gaps: Any) -> tuple[Set
         y = np.where((y < 0) | ((y > 1) & (user.loss.name != "poisson")), np.nan, y)
     elif user.levelled:
         weighted = y if user.seen.sigma is None else y * precision
-        level = level_of(np.abs(weighted) @ np.full(y.shape[1], 1 / y.shape[1]), dtype)
+        size = np.sqrt(np.einsum("ij,ij->i", weighted, weighted))  # far quicker than a maximum
+        lost = np.flatnonzero(~((size > 1e-100) & (size < 1e100)))
+        size[lost] = np.abs(weighted[lost]).max(axis=1)
+        level = level_of(size, dtype)
         if (level != 1).any():
             precision = precision / (level[:, None] if precision.ndim else level)
     if precision is not working.precision:

@@ -1,5 +1,6 @@
 """Reading a traced program: its identity, its size, and facts that flow through it."""
 
+import enum
 import hashlib
 import math
 import weakref
@@ -21,7 +22,8 @@ _CALLBACK_WORK = 300_000  # a trip through Python
 _ASSUMED_TRIPS = 100  # a while loop's length is unknown until it runs
 
 # JAX hands out the same inner program for every call of a jitted library function.
-_inner_keys: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+_inner_keys: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
+_PLAIN = int | float | complex | str | bytes | enum.Enum | np.dtype | np.generic | None
 
 
 def _opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
@@ -110,21 +112,29 @@ def digest(array: Any) -> Hashable:
     return array.dtype.str, array.shape, hashlib.sha1(array.tobytes()).digest()
 
 
-def _value_key(value: Any) -> Hashable:
+def _value_key(value: Any, loosely: bool) -> Hashable:
     if isinstance(value, Jaxpr | ClosedJaxpr):
-        if (key := _inner_keys.get(value)) is None:
+        keys = _inner_keys.setdefault(value, {})
+        if loosely not in keys:
             jaxpr, consts = _opened(value)
-            key = _inner_keys[value] = (fingerprint(jaxpr), tuple(map(digest, consts)))
-        return key
+            keys[loosely] = fingerprint(jaxpr, loosely=loosely), tuple(map(digest, consts))
+        return keys[loosely]
     if isinstance(value, tuple | list):
-        return tuple(map(_value_key, value))
+        return tuple(_value_key(item, loosely) for item in value)
     if isinstance(value, np.ndarray | jax.Array):
         return digest(value)
+    if loosely and not isinstance(value, _PLAIN):
+        return type(value)
     return value if isinstance(value, Hashable) else repr(value)
 
 
-def fingerprint(jaxpr: Jaxpr, ignored: Callable[[JaxprEqn, int], bool] | None = None) -> Hashable:
-    """Equal for programs that compute the same values, whatever the `ignored` literals are."""
+def fingerprint(
+    jaxpr: Jaxpr, ignored: Callable[[JaxprEqn, int], bool] | None = None, loosely: bool = False
+) -> Hashable:
+    """Equal for programs that compute the same values, whatever the `ignored` literals are.
+
+    `loosely`, objects that are made anew in each trace, such as callbacks, count by their type.
+    """
     numbers = {v: index for index, v in enumerate([*jaxpr.constvars, *jaxpr.invars])}
     parts: list[Hashable] = [tuple(v.aval for v in numbers)]
 
@@ -141,7 +151,7 @@ def fingerprint(jaxpr: Jaxpr, ignored: Callable[[JaxprEqn, int], bool] | None = 
         # A custom rule is a new function object on each trace; callers key on what it computes.
         custom = equation.primitive.name in CUSTOM_RULES
         settings = tuple(_inner(equation) if custom else equation.params.values())
-        parts.append((equation.primitive, inputs, _value_key(settings)))
+        parts.append((equation.primitive, inputs, _value_key(settings, loosely)))
         for v in equation.outvars:
             numbers[v] = len(numbers)
     return (*parts, tuple(map(name, jaxpr.outvars)))

@@ -136,7 +136,10 @@ def _traced_anew(function: Callable[..., Any], inputs: Sequence[Any]) -> ClosedJ
     if not any(map(_may_be_stale, jaxprs.equations(closed.jaxpr))):
         return closed
     with _generation(object()):
-        return jax.make_jaxpr(lambda *values: function(*values))(*inputs)
+        fresh = jax.make_jaxpr(lambda *values: function(*values))(*inputs)
+    # Where nothing has changed, the kept trace is the one whose compiled code we know.
+    old, new = (jaxprs.fingerprint(trace.jaxpr, loosely=True) for trace in (closed, fresh))
+    return ClosedJaxpr(closed.jaxpr, fresh.consts) if old == new else fresh
 
 
 def _batchable(equation: JaxprEqn) -> JaxprEqn:
