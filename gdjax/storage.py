@@ -35,7 +35,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, Plain):
         return value
     if isinstance(value, np.ndarray | np.generic):
-        if value.dtype.kind in "iub" or (value.dtype.kind == "f" and np.isfinite(value).all()):
+        kind = value.dtype.kind
+        if kind in "iub" or (kind == "f" and np.isfinite(np.asarray(value, float)).all()):
             return value.tolist()
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -64,7 +65,7 @@ def to_csv(columns: Mapping[str, np.ndarray]) -> str:
     cells = [
         map(_as_text, values)
         if values.dtype == object
-        else np.where(values == values, values.astype(object), None)
+        else np.where(values == values, values.astype(object), np.array(None))
         for values in columns.values()
     ]
     text = io.StringIO()

@@ -87,7 +87,8 @@ def test_names_and_steps_keep_their_kind_in_yaml(run_cli):
     Path("d.csv").write_text("2020,INF\n1,5\n2,7\n3,9\n")
     Path("c.yaml").write_text(
         'model: linear\ndata: d.csv\nx: 2020\ny: "INF"\nmethod: gd\nmax_steps: 3\nrecord: true\n'
-        "learning_rate: {schedule: piecewise_constant, init_value: 0.01, boundaries_and_scales: {2: 0}}"
+        "learning_rate: {schedule: piecewise_constant, init_value: 0.01,"
+        " boundaries_and_scales: {2: 0}}"
     )
     values = read_config(Path("c.yaml")).values
     steps = gdjax.fit(**values).search.runs.path_cost[0]

@@ -19,7 +19,7 @@ import gdjax
 from gdjax.errors import Error
 from gdjax.fitting.dataset import read_dataset
 from gdjax.tables import sources as tables
-from gdjax.tables.table import Source
+from gdjax.tables.reading import Source
 
 
 def read_table(data):

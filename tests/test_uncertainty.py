@@ -204,7 +204,7 @@ def test_poisson_errors_are_the_observed_ones_and_its_chi_square_is_the_deviance
     low, high = gdjax.fit(PEAK, CHANNELS, COUNTS, guess=NEAR, loss="poisson").band(CHANNELS[25:55])
     assert (low > 0).all() and (high > low).all()
     low, high = found.band(CHANNELS, kind="prediction")
-    assert (low >= 0).all() and 0.95 <= np.mean((low <= counts) & (counts <= high)) and high[0] <= 2
+    assert (low >= 0).all() and np.mean((low <= counts) & (counts <= high)) >= 0.95 and high[0] <= 2
     poor = gdjax.fit(PEAK, CHANNELS, COUNTS * 20, guess={**NEAR, "a": 600}, loss="poisson")
     assert "poor fit" in str(poor)
 

@@ -89,10 +89,11 @@ def compile_for(
     jit = functools.partial(jax.jit, out_shardings=place, donate_argnums=(0,) * donate)
     traced = jit(function).trace(*shapes)
     equations = list(jaxprs.equations(traced.jaxpr.jaxpr))
-    if jax.config.jax_enable_x64 and any(e.primitive.name in CALLBACKS for e in equations):
+    if jax.enable_x64.value and any(e.primitive.name in CALLBACKS for e in equations):
         flat = jaxpr_as_fun(jaxprs.rewritten(traced.jaxpr, with_whole_numbers))
         tree = jax.tree.structure(traced.out_info)
-        traced = jit(lambda *given: tree.unflatten(flat(*jax.tree.leaves(given)))).trace(*shapes)
+        whole = jit(lambda *given: jax.tree.unflatten(tree, flat(*jax.tree.leaves(given))))
+        traced = whole.trace(*shapes)
     lowered = traced.lower()
     if device.platform == "cpu":
         # The options are XLA's internals. One that is gone may cost speed, and nothing else.

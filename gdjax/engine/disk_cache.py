@@ -16,11 +16,10 @@ _TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(\w
 
 def _heal(folder: Path, action: str, program: str) -> None:
     """JAX never replaces an entry, so one that a kill or a full disk cut short would stay."""
+    stamped = jax.config.values["jax_compilation_cache_max_size"] > 0
     for entry in folder.glob(f"{program}-*-cache" if action == "reading" else "*-cache"):
         stamp = entry.with_name(entry.name.removesuffix("cache") + "atime")
-        if action == "reading" or (
-            jax.config.jax_compilation_cache_max_size > 0 and not stamp.exists()
-        ):
+        if action == "reading" or (stamped and not stamp.exists()):
             with contextlib.suppress(OSError):
                 entry.unlink()
 

@@ -122,7 +122,9 @@ class Hardware:
             finally:
                 idle.put(device)
 
-        submit = functools.partial(_threads(self.workers, os.getpid()).submit, on_idle_device)
+        def submit(piece: int) -> Future[None]:
+            return _threads(self.workers, os.getpid()).submit(on_idle_device, piece)
+
         try:
             for _, future in spread(submit, range(pieces), lambda: 2 * self.workers):
                 future.result()

@@ -78,7 +78,7 @@ def _on_dask(
     def workers() -> int:  # they come and go, as under SLURM
         return count(int(time.monotonic() / _RECOUNT_SECONDS))
 
-    # The job travels once. As a task's result it outlives any worker, which scattered data does not.
+    # The job travels once. As a task's result it outlives any worker, unlike scattered data.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         job = client.submit(bytes, packed, pure=False)

@@ -109,7 +109,7 @@ def run_sweep(
         raise Error(f"This sweep has no argument {key!r}. {suggest(key, allowed)}", key)
     progress = Options.checked(progress=arguments.pop("progress", None)).progress
     if arguments.get("data") is not None:  # read once, and here: workers may lack the file
-        from gdjax.tables.table import Source
+        from gdjax.tables.reading import Source
 
         arguments["data"] = Source.of(arguments["data"])
 

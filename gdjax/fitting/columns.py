@@ -9,7 +9,9 @@ import numpy as np
 
 from gdjax.errors import Error, suggest
 from gdjax.fitting.dataset import Dataset, column_names, numbers, read_variable
-from gdjax.tables.table import Source, Table, fold
+from gdjax.tables.cells import fold
+from gdjax.tables.reading import Source
+from gdjax.tables.table import Table
 
 _OF_ERRORS = re.compile(r"err|sd$|std|sigma|unc")
 
@@ -19,13 +21,13 @@ def _refuse_rivals(name: str, column: str, others: list[str]) -> None:
     if re.match(rf"{re.escape(name)}(?![^\W_])", column):
         return
     for rival in others:
-        if rival != column and fold(rival).startswith(fold(name)):
-            if not _OF_ERRORS.search(fold(rival)):
-                raise Error(
-                    f"The formula's {name!r} could be the column {column!r} or {rival!r}. Write "
-                    f"the exact name in the formula, or give x={{{name!r}: {rival!r}}}.",
-                    "x",
-                )
+        plain = fold(rival)
+        if rival != column and plain.startswith(fold(name)) and not _OF_ERRORS.search(plain):
+            raise Error(
+                f"The formula's {name!r} could be the column {column!r} or {rival!r}. Write "
+                f"the exact name in the formula, or give x={{{name!r}: {rival!r}}}.",
+                "x",
+            )
 
 
 def _variables(table: Table, others: list[str], names: Collection[str] | None) -> dict[str, str]:
@@ -61,6 +63,14 @@ def _remarks(source: Source, table: Table, rows: np.ndarray, used: list[str]) ->
         if table.is_percent(name):
             remarks.append(f"{column!r} is in percent.")
     return tuple(remarks)
+
+
+def _summary_rows(table: Table, found: Dataset) -> int:
+    count, parts = len(table.rows), [*found.x.values(), found.y]
+    errors = [] if found.sigma is None or not found.sigma.ndim else [found.sigma]
+    if any(part.shape[:1] != (count,) for part in parts + errors):
+        return 0
+    return table.summary_rows(np.real(np.column_stack([p.reshape(count, -1) for p in parts])))
 
 
 def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | None) -> Dataset:
@@ -110,13 +120,10 @@ def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | N
         origins={name: origin for name, (_, origin) in variables.items() if origin},
     )
     doubts = [f"Lines {table.unread} hold another table, which was not read."] * bool(table.unread)
-    count, parts = len(table.rows), [*found.x.values(), values]
-    if all(part.shape[:1] == (count,) for part in parts) and np.shape(errors)[:1] in ((), (count,)):
-        if totals := table.summary_rows(
-            np.real(np.column_stack([p.reshape(count, -1) for p in parts]))
-        ):
-            place = _lines(table.rows[-totals], table.rows[-1])
-            doubts.append(f"Left out, as totals or means of the rows above: row {place}.")
-            found, count = found.take(np.arange(count - totals)), count - totals
+    count = len(table.rows)
+    if totals := _summary_rows(table, found):
+        place = _lines(table.rows[-totals], table.rows[-1])
+        doubts.append(f"Left out, as totals or means of the rows above: row {place}.")
+        found, count = found.take(np.arange(count - totals)), count - totals
     remarks = _remarks(source, table, table.rows[:count], wanted)
     return replace(found, remarks=remarks, doubts=tuple(doubts))

@@ -198,7 +198,7 @@ def compare(
     named = _named_models(models, listed)
     _require_one_loss(named, arguments.get("loss"))
     if arguments.get("data") is not None:
-        from gdjax.tables.table import Source  # pandas is slow to import
+        from gdjax.tables.reading import Source  # pandas is slow to import
 
         arguments["data"] = Source.of(arguments["data"])
     fits = _fit_each(named, x, y, arguments)

@@ -65,11 +65,12 @@ def _systems(terrain: Terrain, x: np.ndarray, unit: np.ndarray, cell: np.ndarray
         table, signal = terrain.evaluate(
             _system, x[rows], unit[rows], cell[rows], size, _lacks_derivative
         )
-        table = np.where(np.isfinite(table).all(axis=2, keepdims=True), table, 0).astype(float)
-        length = lengths(table[:, 1:])
-        table[:, 1:] /= np.where(length > 0, length, 1)[..., None]
-        padded = np.pad(np.roll(table, -1, axis=1), ((0, 0), (0, 0), (0, 1)))
-        parts.append((np.linalg.qr(padded.swapaxes(1, 2), mode="r")[:, :size], length, signal))
+        finite = np.asarray(np.where(np.isfinite(table).all(2, keepdims=True), table, 0), float)
+        length = lengths(finite[:, 1:])
+        finite[:, 1:] /= np.where(length > 0, length, 1)[..., None]
+        padded = np.pad(np.roll(finite, -1, axis=1), ((0, 0), (0, 0), (0, 1)))
+        triangle = np.asarray(np.linalg.qr(padded.swapaxes(1, 2), mode="r"))
+        parts.append((triangle[:, :size], length, signal))
     return _System(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -111,7 +112,7 @@ class RunsOff:
     def _usual_rank(
         self, terrain: Terrain, x: np.ndarray, live: np.ndarray, lost: np.ndarray
     ) -> int:
-        """The rank of the `live` columns at ordinary values of all parameters, or of those `lost`."""
+        """The rank of the `live` columns at ordinary values of all parameters, or of the `lost`."""
         easy, generator = near_the_origin(self.regression), np.random.default_rng(0)
         roles, limits = easy.roles, easy.parameters
         leaf, shape = limits.layout.leaf_of_entries, (_ORDINARY_POINTS, len(x))

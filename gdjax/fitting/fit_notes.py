@@ -32,7 +32,8 @@ def _not_finite(fit: Any) -> str:
         mend = "Try another guess." if guessed else "Leave that row out, or rewrite the model."
         return f"The model is not finite at {setting.seen.place(value // each)}. {mend}"
     for value, at in np.argwhere(~np.isfinite(slopes) & present[..., None])[:1]:
-        return f"The derivative in {fit.names[at]} is not finite at {setting.seen.place(value // each)}."
+        place = setting.seen.place(value // each)
+        return f"The derivative in {fit.names[at]} is not finite at {place}."
     where = "at the guess" if guessed else "at any start"
     return f"The {setting.loss} loss is not finite {where}, whose predictions it rules out."
 

@@ -25,7 +25,8 @@ def _as_x(fit: Any, columns: list[np.ndarray]) -> np.ndarray:
 def _curve(fit: Any, x: np.ndarray) -> dict[str, np.ndarray]:
     low, high = x.min(), x.max()
     log = low > 0 and high / 100 > low and np.median(x) < low + (high - low) / 6
-    grid = (np.geomspace if log else np.linspace)(low, high, int(np.clip(4 * len(x), 400, 2000)))
+    count = int(np.clip(4 * len(x), 400, 2000))
+    grid = np.geomspace(low, high, count) if log else np.linspace(low, high, count)
     if not fit.fitting.user.rows_stand_alone:
         grid = x  # the model may be tied to these rows
     samples = {"x": grid, "y": fit.predict(grid), "log": np.array(log)}

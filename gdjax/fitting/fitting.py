@@ -230,7 +230,7 @@ class Fitting:
         return self.plan_from(working, *self._batched(setup), points)
 
     def second_try(self, setup: Setup, guess: np.ndarray, cells: np.ndarray) -> np.ndarray | None:
-        """Where the guesses of these cells lead if the linear parameters are solved for at each step.
+        """Where these cells' guesses lead if the linear parameters are solved for at each step.
 
         That path avoids the plateaus and endless valleys on which a plain descent can end.
         """

@@ -223,7 +223,7 @@ class Explorer:
         return np.hstack([elite, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
 
     def _letting_go(self, best: np.ndarray) -> "Explorer":
-        """The search with nothing held, in which a guessed position that proves right stays near."""
+        """The search with nothing held. A guessed position that proves right stays near."""
         ends = self.run(best, np.arange(len(best)), _LAST_STEPS)[0][:, 0]
         reach = np.full(self.guess.shape, np.inf)
         places = self.prior.having(self.prior.positions, np.flatnonzero(self.guessed))

@@ -37,7 +37,7 @@ def find_peaks(values: np.ndarray, order: np.ndarray, residuals: np.ndarray) -> 
     gaps = np.diff(ordered)
     finest = np.median(gaps[gaps > 0][:: 1 + count // 1000])
     rows, shares, scores = [], [], []
-    for width in 2 ** np.arange(max(1, count // 3).bit_length()):
+    for width in (2**power for power in range(max(1, count // 3).bit_length())):
         stride = max(1, width // 2)
         ends = np.arange(-width, count + width + 1, stride)
         windows = sums[:, np.clip(ends, 0, count)]
@@ -53,7 +53,8 @@ def find_peaks(values: np.ndarray, order: np.ndarray, residuals: np.ndarray) -> 
     ranks = np.argsort(-np.array(scores).T, axis=1)
     usual = 2 * np.log(count) + 2 * residuals.shape[2]
     sure = np.max(scores, axis=0) > (usual + _SURE) * _noise(residuals)
-    return Features(*(np.take_along_axis(np.array(a).T, ranks, 1) for a in (rows, shares)), sure)
+    place, share = (np.take_along_axis(np.array(a).T, ranks, 1) for a in (rows, shares))
+    return Features(place, share, sure)
 
 
 def find_tones(

@@ -9,6 +9,7 @@ from gdjax.fitting.dataset import Dataset
 _APART = 3  # ranges of all other values
 _SIGMAS = 8  # of the robust noise, overall and among its neighbours
 _NEIGHBOURS = 5  # on each side
+_MOST = 100  # rows, and columns, that are looked at
 MAD_TO_SIGMA = 1.4826
 
 
@@ -33,9 +34,8 @@ def _lone_extremes(y: np.ndarray) -> np.ndarray:
 def _far_residuals(residuals: np.ndarray) -> np.ndarray:
     sizes = np.abs(residuals - np.nanmedian(residuals))
     flags = sizes > _SIGMAS * MAD_TO_SIGMA * np.nanmedian(sizes)
-    for at in np.flatnonzero(flags)[np.argsort(-sizes[flags])][100:]:
-        flags[at] = False
-    for at in np.flatnonzero(flags):  # noise may grow with the signal
+    flags[np.flatnonzero(flags)[np.argsort(-sizes[flags])][_MOST:]] = False
+    for at in np.flatnonzero(flags).tolist():  # noise may grow with the signal
         near = np.delete(
             sizes[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS + 1], min(at, _NEIGHBOURS)
         )
@@ -50,7 +50,7 @@ def outlying_rows(seen: Dataset, misfits: Callable[[], np.ndarray] | None) -> np
     flags = np.zeros(len(order), bool)
     for test, values in (_lone_extremes, seen.y), (_far_residuals, misfits and misfits()):
         if values is not None:
-            for column in np.real(values).reshape(len(order), -1)[order].T[:100]:
+            for column in np.real(values).reshape(len(order), -1)[order].T[:_MOST]:
                 if np.isfinite(column).sum() > 4:
                     flags |= test(column)
     return np.sort(order[flags])

@@ -54,8 +54,8 @@ def _rewritings(explorer: Explorer, x: np.ndarray) -> Iterator[np.ndarray]:
         for origin in (origin for origin in free if prior.leaf[origin] in roles.positions):
             values = prior.positions[prior.leaf[origin]]
             period = np.ptp(values) / turns
-            for part in 0, 0.5:
-                offset = (x[:, origin] + part * period - values.min()) % period
+            for half in 0, 0.5:
+                offset = (x[:, origin] + half * period - values.min()) % period
                 yield changed([origin], values.min() + offset)
 
 
@@ -87,7 +87,7 @@ def _ornateness(explorer: Explorer, points: np.ndarray, cells: np.ndarray) -> np
 def _improved(
     explorer: Explorer, best: np.ndarray, cells: np.ndarray, others: Others, score: Score
 ) -> None:
-    """Replace rows of `best` by equal fits of a lower `score`, until none of the `others` has one."""
+    """Replace rows of `best` by equal fits of a lower `score`, while the `others` offer one."""
     eps = np.finfo(explorer.objective.dtype).eps
     active = np.arange(len(best))
     for _ in range(2 * len(explorer.searched) + 2):

@@ -35,7 +35,7 @@ from gdjax.search.terrain import Terrain
 
 
 def level_of(largest: Any, dtype: np.dtype) -> np.ndarray:
-    """A power of two to measure misfits in, so that their squares stay far inside the floats' range.
+    """A power of two to measure misfits in, so that their squares stay far from overflow.
 
     It is 1 for data of ordinary size, and changes no digit.
     """

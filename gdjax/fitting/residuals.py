@@ -94,7 +94,7 @@ class Residuals(Objective):
         return fitted
 
     def output(self, x: Array, setup: Setup) -> Array:
-        """What the loss is taken of: the misfits over sigma or, for a likelihood, the predictions."""
+        """What the loss is taken of: misfits over sigma or, for a likelihood, predictions."""
         return self._compared(self.predict(x, setup), Rows(*setup.data))
 
     def counted(self, rows: Rows) -> Any:
@@ -278,5 +278,5 @@ class Batch:
             return values.reshape(self.rows, -1)[chosen].ravel() if values.ndim else values
 
         inputs = [v[chosen] if at in self.variables else v for at, v in enumerate(rows.inputs)]
-        rows = Rows(*map(pick, rows[:3]), rows.threshold, tuple(inputs))
+        rows = Rows._make([*map(pick, rows[:3]), rows.threshold, tuple(inputs)])
         return self.small.gradient(x, setup._replace(data=rows))

@@ -212,8 +212,8 @@ class _Reader:
             settings["y"] if name == "integer_pow" else facts[1].item() if name == "pow" else power
         )
         if isinstance(power, int | float):
-            logs = (power * part for part in (first.powers, first.widths, first.rest))
-            return _Size(*logs, np.abs(first.data) ** power, steep=first.steep)  # type: ignore[arg-type, misc]
+            logs = power * first.powers, power * first.widths, power * first.rest
+            return _Size(*logs, np.abs(first.data) ** power, steep=first.steep)
         if name in ("mul", "div", "dot_general") and (second := sizes[1]):
             return self.product(first, second, -1 if name == "div" else 1)
         return None

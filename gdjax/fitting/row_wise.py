@@ -1,4 +1,4 @@
-"""Whether a model treats each row alone, so that some rows can be fitted or predicted by themselves."""
+"""Whether a model treats each row alone, so that rows can be fitted or predicted apart."""
 
 import functools
 from typing import Any

@@ -65,7 +65,8 @@ def explorer(
     linear = linear_parameters(objective.program, objective.layout)
     others = np.setdiff1d(np.arange(objective.size), linear)
     geometric = tuple(prior.having(prior.roles.prefactors, others))
-    bounded = bool(np.isfinite([parameters.low[list(linear)], parameters.high[list(linear)]]).any())
+    limits = np.array([parameters.low, parameters.high])
+    bounded = bool(np.isfinite(limits[:, list(linear)]).any())
     plain = least_squares_terrain(regression, setup, replace(hardware, batched=True))
     terrain = replace(
         plain,

@@ -26,7 +26,7 @@ def possible_swaps(roles: Roles, layout: Layout, linear: tuple[int, ...]) -> lis
         return []
     leaf, names = layout.leaf_of_entries, layout.names
     entry = np.arange(layout.size) - np.searchsorted(leaf, leaf)
-    kinds = roles.positions, roles.frequencies, roles.rates, (), roles.phases
+    kinds = [{*roles.positions}, {*roles.frequencies}, {*roles.rates}, set(), {*roles.phases}]
     kind = [
         _LINEAR
         if at in linear
@@ -66,7 +66,7 @@ def possible_swaps(roles: Roles, layout: Layout, linear: tuple[int, ...]) -> lis
 
 
 def unlike(known: np.ndarray, points: np.ndarray) -> list[int]:
-    """A few `points` that no reordering or flipped sign makes of a `known` one, or of each other."""
+    """A few `points` that no reordering or flipped sign makes of a `known` one or each other."""
     sizes = np.sort(np.abs(np.vstack([known, points])), axis=1)
     chosen = list(range(len(known)))
     for _ in range(_MOST_UNLIKE):

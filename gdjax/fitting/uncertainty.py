@@ -84,7 +84,7 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
             free &= ~(at_zero > diagonal(matrix) / 2)
         inverted, pivot = _inverted(matrix, free)
         if loss.likelihood and not loss.logit:
-            # These data's own curvature, as Minuit takes it. The expected one is off for low counts.
+            # The observed curvature, as Minuit takes it. The expected one is off for low counts.
             observed, least = _inverted(objective.hessian(x, setup)[2] * count, free)
             inverted = jnp.where(least > DOUBTFUL, observed, inverted)
     else:

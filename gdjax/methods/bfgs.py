@@ -21,9 +21,10 @@ class BFGS(QuasiNewton):
 
     H <- (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y, for a step s and a gradient change y.
 
-    H is kept per unit of each parameter. It starts as s'y / y'y at the first update (Nocedal and Wright, 6.20).
-    Before each later update it grows by that same ratio, up to twofold (Al-Baali, 1998): BFGS
-    alone takes hundreds of steps to recover from an H that a steep start made too small.
+    H is kept per unit of each parameter. It starts as s'y / y'y at the first update (Nocedal and
+    Wright, 6.20). Before each later update it grows by that same ratio, up to twofold (Al-Baali,
+    1998): BFGS alone takes hundreds of steps to recover from an H that a steep start made too
+    small.
     """
 
     def no_curvature(self, start: Array) -> InverseHessian:

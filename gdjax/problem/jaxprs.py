@@ -124,7 +124,7 @@ def _value_key(value: Any, loosely: bool) -> Hashable:
     if isinstance(value, np.ndarray | jax.Array):
         return digest(value)
     if loosely and not isinstance(value, _PLAIN):
-        return type(value)
+        return type(value).__qualname__
     return value if isinstance(value, Hashable) else repr(value)
 
 

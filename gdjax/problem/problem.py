@@ -87,7 +87,7 @@ def check_inside(points: np.ndarray, bounds: tuple[Any, Any], layout: Layout, ke
     if not len(points):
         raise Error(f"{key} is empty. Give at least one start.", key)
     if not (inside := (points >= bounds[0]) & (points <= bounds[1]) & np.isfinite(points)).all():
-        row, at = np.argwhere(~inside)[0]
+        row, at = np.argwhere(~inside)[0].tolist()
         raise Error(
             f"{key}{f'[{row}]' if len(points) > 1 else ''} puts {layout.name(at)} at "
             f"{points[row, at]:g}, which is not a finite number within its bounds "

@@ -18,7 +18,7 @@ _PLAIN = {
     "histograms": "How each parameter varies over the data sets whose fits succeeded.",
     "errors_by_model": "Each model's error on the fitted rows and on held-out ones.",
     "fits_together": "Fitted models over the data.",
-    "fits_side_by_side": "The chosen model beside the simplest and the most complex, where those differ.",
+    "fits_side_by_side": "The chosen model beside the simplest and the most complex.",
     "outcomes": "How each start ends along the swept axis.",
     "heat_map": "A column of the table over two axes of the sweep.",
     "side_by_side": "How the sweep's cells compare.",
@@ -36,7 +36,8 @@ def caption(name: str, result: Any) -> str:
                 ~np.isnan(result.samples["low"])
             ].any()
         )
-        return f"The data, the fitted curve{' with its 95% confidence band' * banded}, and the residuals."
+        band = " with its 95% confidence band" if banded else ""
+        return f"The data, the fitted curve{band}, and the residuals."
     search = search_of(result)
     names = " and ".join(search.layout.name(at) for at in range(min(2, search.layout.size)))
     paths = any(len(trail.steps) > 1 for trail in trails(search))

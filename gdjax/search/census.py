@@ -69,7 +69,7 @@ class Census:
         self._look_for_valleys()
 
     def _look_for_valleys(self) -> None:
-        """Equal costs at several places suggest a valley, so test one that was presumed isolated."""
+        """Equal costs at several places suggest a valley, so test one presumed isolated."""
         assert self.minima is not None
         minima = self.minima
         if not self.presumed.any():

@@ -93,10 +93,8 @@ class Result(Shown):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With its samples in place of the cost, as when it is saved."""
-        describe, sample = (
-            functools.partial(tuple, self._description),
-            functools.partial(dict, self.samples),
-        )
+        describe = functools.partial(tuple, self._description)
+        sample: Callable[[], dict[str, np.ndarray]] = functools.partial(dict, self.samples)
         return Result, (self.survey, self.layout, self.bounds, describe, sample)
 
     @property

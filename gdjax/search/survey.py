@@ -132,7 +132,7 @@ class Survey:
         return Survey(runs._replace(cost=cost, path=path), minima, self.effort)
 
     def with_earliest_best(self) -> "Survey":
-        """For one cell: of the minima that tie for the best, that of the earliest run comes first."""
+        """For one cell: among minima that tie for the best, the earliest run's comes first."""
         reached = self.runs.minimum[np.append(self.is_global, False)[self.runs.minimum]]
         if not reached.size or not reached[0]:
             return self

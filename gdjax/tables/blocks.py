@@ -19,6 +19,9 @@ _UNIT = re.compile(
     r"|N|K|C|F|Hz|Pa|eV|mol|bar|rad|Ω|Ohm)(\^?-?[\d²³])?|h|dBm?|ppm|rpm|cps|psi|USD|EUR|[$€£]"
 )
 
+# How likely a row is to be the header, where the wanted names do not decide.
+_TITLE, _SETTING, NO_HEADER, _ODD_NAMES, _COMMENTED, _SHORT, _NAMES = 0, 1, 2, 3, 5, 8, 9
+
 
 def default_names(count: int) -> list[str]:
     return ["x", "y"] if count == 2 else [f"column{at + 1}" for at in range(count)]
@@ -27,7 +30,7 @@ def default_names(count: int) -> list[str]:
 class Header(NamedTuple):
     line: int  # where there is none, the line above the data
     row: Row | None
-    plausible: int  # which to take where the names do not decide; higher is likelier
+    plausible: int
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Block:
                 row = lines.row(line)
                 index = [""] * (not row.cells[0])
                 plain = row._replace(cells=index + default_names(len(row.cells) - len(index)))
-                return [Header(line, plain, 3), Header(line, row, 1)]
+                return [Header(line, plain, _ODD_NAMES), Header(line, row, _SETTING)]
         above: list[tuple[int, Row]] = []
         for line in range(first - 1, self.floor, -1):
             if (row := lines.row(line)).cells and len(above) < _MOST_ABOVE:
@@ -92,30 +95,33 @@ class Block:
                 found.append(Header(line, row, self._plausibility(row, apart)))
             elif not row.comment and self._leads(row) and top - line == 1 and self._fits(row):
                 top = line
-                found += [Header(line, row, 0)] * (TEXT in row.kinds)  # as in 2020,signal
+                if TEXT in row.kinds:  # as in 2020,signal
+                    found.append(Header(line, row, _TITLE))
             elif not row.comment and row.values:
                 if self._fits(row) and TEXT in row.kinds and not row.cells[0].endswith((":", "=")):
-                    found.append(Header(line, row, 1 + 2 * (len(row.cells) > 2 and not apart)))
+                    wide = len(row.cells) > 2 and not apart  # as in x,y,2020
+                    found.append(Header(line, row, _ODD_NAMES if wide else _SETTING))
                 apart = apart or not self._leads(row)
-        return [*found, Header(top - 1, None, 2)]
+        return [*found, Header(top - 1, None, NO_HEADER)]
 
     def _plausibility(self, row: Row, apart: bool) -> int:
         width, spaced = len(self.typical.cells), self.lines.separator == " "
+        units = all(map(_UNIT.fullmatch, row.cells))  # they give way to names above them
         if row.comment:
-            return (5 - all(map(_UNIT.fullmatch, row.cells))) * self._fits(row)
+            return _COMMENTED - units if self._fits(row) else _TITLE
         if apart or row.cells[0].endswith((":", "=")):
-            return 1  # as in a list of settings
+            return _SETTING
         if self._fits(row):
-            return 7 if all(map(_UNIT.fullmatch, row.cells)) or self._is_damaged_data(row) else 9
+            return _NAMES - 2 * (units or self._is_damaged_data(row))
         if 1 < len(row.cells) == width - 1:
-            return 6 if all(map(_UNIT.fullmatch, row.cells)) else 8  # R names no row labels
+            return _SHORT - 2 * units  # R names no row labels
         # One word over "1,5" may name a column with decimal commas, so it is not taken for a title.
         pairs = self.lines.separator == "," and width == 2
         pairs = pairs and all(
             "".join(self.lines.row(at).cells).lstrip("-").isdigit() for at in self.solid[:50]
         )
         pairs = pairs and not re.search(r"\s\w|:", row.cells[0])
-        return 3 if pairs or (len(row.cells) > 1 and not spaced) else 0
+        return _ODD_NAMES if pairs or (len(row.cells) > 1 and not spaced) else _TITLE
 
     def _leads(self, row: Row) -> bool:
         """Whether a row begins as the data do, and so is data however damaged the rest is."""
@@ -179,33 +185,34 @@ def _stretches(lines: Lines) -> Iterator[np.ndarray]:
     start, spans = 0, set(span[valued[: cuts[0] if cuts.size else 0]].tolist())
     for cut, following in zip(cuts, [*cuts[1:], len(valued)], strict=False):
         later = set(span[valued[cut:following]].tolist())
-        note = not parted[cut - 1] and _goes_on(lines, valued[start:cut], valued[cut])
+        note = not parted[cut - 1] and _goes_on(lines, valued[start:cut], int(valued[cut]))
         if (headed[cut - 1] and not note) or not spans & later:
             yield valued[start:cut]
-            start, spans = cut, set()
+            start, spans = int(cut), set()
         spans |= later
     yield valued[start:]
 
 
 def find_blocks(lines: Lines) -> list[Block]:
     stretches, blocks, floor = list(_stretches(lines)), [], -1
-    for own, following in zip(stretches, [*stretches[1:], [len(lines.texts)]], strict=False):
+    ends = [*(int(own[0]) for own in stretches[1:]), len(lines.texts)]
+    for own, end in zip(stretches, ends, strict=False):
         forms, counts = np.unique(lines.form[own], return_counts=True)
         votes: collections.Counter[tuple[frozenset[int], int]] = collections.Counter()
-        for form, count in zip(forms, counts, strict=True):
+        for form, count in zip(forms, counts.tolist(), strict=True):
             votes[lines.forms[form].values, len(lines.forms[form].cells)] += count
         # A list of settings can outnumber a short table, but it has fewer values in a row.
         best = max(votes, key=lambda key: (votes[key] * len(key[0]) ** 2, key[1]))
         rows = [lines.forms[form] for form in forms]
         typical = next(row for row in rows if (row.values, len(row.cells)) == best)
         solid = own[np.isin(lines.form[own], forms[[row.values >= best[0] for row in rows]])]
-        blocks.append(Block(lines, solid, typical, floor, int(following[0])))
+        blocks.append(Block(lines, solid, typical, floor, end))
         floor = int(solid[-1]) if len(solid) > 1 and len(best[0]) > 1 else floor
     if not any(NUMBER in block.typical.kinds for block in blocks):
         if not (filled := np.flatnonzero(lines.flags(bool(r.cells) for r in lines.forms))).size:
             raise Error("it is empty.")
         raise Error(
             f"no row of numbers was found; row {filled[-1] + 1} has "
-            f"{lines.row(filled[-1]).cells[0][:60]!r}. Cells should be bare numbers, without units."
+            f"{lines.row(int(filled[-1])).cells[0][:60]!r}. Cells should be bare numbers, without units."
         )
     return blocks

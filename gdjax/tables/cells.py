@@ -1,7 +1,8 @@
-"""What a cell holds, and how a column of text becomes numbers."""
+"""What a cell holds, which names it answers to, and how a column of text becomes numbers."""
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -25,6 +26,20 @@ _NUMBER = {
     )
     for mark, group, fraction in [(".", ",", r"\.[0-9]*"), (",", ".", ",[0-9]+")]
 }
+_TRAILING_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])$")
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", str(name)).casefold()).strip("_")
+
+
+def matching_names(name: str, names: list[str], loosely: bool = True) -> list[str]:
+    exact = [known for known in names if known == name]
+    if exact or not loosely or not (key := fold(name)):
+        return exact
+    return [known for known in names if fold(known) == key] or [
+        known for known in names if fold(_TRAILING_UNIT.sub("", known)) == key
+    ]
 
 
 def is_number(cell: str) -> bool:
@@ -73,7 +88,7 @@ def to_numbers(
     if filled:
         texts = "\n".join(filled.values()).translate(plain).split("\n")
         values[list(filled)] = list(map(float, texts))
-    for i in np.flatnonzero(np.isinf(values))[:1]:
+    for i in np.flatnonzero(np.isinf(values))[:1].tolist():
         raise Error(f"{where(i)}: {filled[i][:60]!r} is too large for a float64.", "data")
     return values
 

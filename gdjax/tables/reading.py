@@ -1,0 +1,116 @@
+"""A file or a frame becomes a table."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdjax.errors import Error
+from gdjax.tables import sources
+from gdjax.tables.blocks import Block, Header, default_names
+from gdjax.tables.choice import choose
+from gdjax.tables.lines import TIME, Lines
+from gdjax.tables.sources import Columns
+from gdjax.tables.table import Table
+
+
+def _is_counter(cells: np.ndarray) -> bool:
+    texts = [str(cell).removesuffix(".0") for cell in cells[:500]]
+    return any(texts == [str(at + first) for at in range(len(texts))] for first in (0, 1))
+
+
+def _check_widths(block: Block, header: Header, data: np.ndarray) -> int:
+    """The most cells in a row, once no row has more than the table or, between spaces, fewer."""
+    lines, named = block.lines, header.row
+    most = max(len(block.typical.cells), named.span if named else block.typical.span)
+    widths = lines.flags(len(row.cells) for row in lines.forms)[data]
+    # Between spaces an empty cell leaves no trace, and the later ones would shift.
+    for at in np.flatnonzero((widths != most) if lines.separator == " " else (widths > most))[:1]:
+        raise Error(
+            f"row {data[at] + 1} has {widths[at]} cells, but the table has {most} columns. Write "
+            "NA for an empty cell, quote a cell that holds the separator, and start a note with #."
+        )
+    return max(most, int(lines.flags(row.span for row in lines.forms)[data].max()))
+
+
+def _named_columns(block: Block, header: Header, data: np.ndarray, marks: set[str]) -> Columns:
+    """The header's names on the columns, without margins, an unnamed index or what lies beside."""
+    lines, typical, named = block.lines, block.typical, header.row
+    columns = lines.parse(data, _check_widths(block, header, data), marks)
+    names = list(named.cells) if named else []
+    index = block.labelled or _is_counter(columns[0])
+    if named and named.span < typical.span and len(names) < len(typical.cells):
+        # R leaves out the name of its row labels. But "1,2,5" may as well be 1 and 2.5.
+        last = columns[len(typical.cells) - 1]
+        split = lines.separator == "," and last.dtype.kind == "i" and (last >= 0).all()
+        text = lines.texts[data[0]].strip()
+        quoted = text.startswith(b'"') and not text.endswith(b'"')
+        shifted = 1 < len(names) == len(typical.cells) - 1 and typical.kinds[0] != TIME
+        if not (shifted and (quoted or block.labelled or (index and not split))):
+            raise Error(
+                f"the header in row {header.line + 1} has {len(names)} names, but row {data[0] + 1}"
+                f" has {len(typical.cells)} cells. Name every column, and save numbers with decimal"
+                " points and no thousands separators."
+            )
+        names, index = ["", *names], True
+    kept: Columns = []
+    beside = False  # an empty column has parted the table from what follows
+    for at, (name, cells) in enumerate(zip_longest(names[: len(columns)], columns)):
+        filled = np.count_nonzero(~pd.isna(cells))
+        beside = beside or (bool(kept) and not name and not filled)
+        sparse = at >= len(typical.cells) and 2 * filled < len(data)
+        stray = sparse or not filled or (named and index and at == 0)
+        if not (sparse and beside) and (name or not stray):
+            kept.append((name, cells))
+    if named is None and len(kept) == 2:
+        return list(zip(default_names(2), (cells for _, cells in kept), strict=True))
+    return [(name or f"column{at}", cells) for at, (name, cells) in enumerate(kept, 1)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or a frame that has been read, and from which a table can be taken."""
+
+    label: str
+    name: str | None  # of the file, if its rows are lines
+    content: Lines | Columns
+
+    @classmethod
+    def of(cls, data: Any) -> "Source":
+        """Read a path, an http(s) URL, a data frame or a dict of columns."""
+        if isinstance(data, Source):
+            return data
+        is_file = isinstance(data, str | os.PathLike)
+        label = os.fspath(data) if is_file else "data"
+        try:
+            content = sources.from_file(data) if is_file else sources.from_memory(data)
+        except Error as error:
+            raise Error(f"Cannot read {label}: {error}", "data") from None
+        return cls(label, sources.file_name(data) if isinstance(content, Lines) else None, content)
+
+    def table(self, wanted: Collection[str] = (), likely: Collection[str] = ()) -> Table:
+        """The longest block of like rows that has the `wanted` columns, or else `likely` ones."""
+        if not isinstance(self.content, Lines):
+            names, columns = map(list, zip(*self.content, strict=True))
+            return Table(self.label, names, columns, np.arange(len(columns[0])))
+        try:
+            return self._from_lines(self.content, wanted, likely)
+        except Error as error:
+            raise Error(f"Cannot read {self.label}: {error}", "data") from None
+
+    def _from_lines(self, lines: Lines, wanted: Collection[str], likely: Collection[str]) -> Table:
+        (block, header), others = choose(lines, wanted, likely)
+        if not (data := block.data(header)).size:
+            raise Error(f"there are no rows under the header in row {header.line + 1}.")
+        marks = lines.marks(data)
+        names, columns = map(list, zip(*_named_columns(block, header, data, marks), strict=True))
+        hint = f" The header was read from row {header.line + 1}." if header.line > 0 else ""
+        if header.row is None:
+            hint = f" No header was found: row {data[0] + 1} holds values, so it is data."
+        unread = ", ".join(f"{b.solid[0] + 1} to {b.solid[-1] + 1}" for b in others[:3])
+        semicolons = lines.separator == ";"
+        return Table(self.label, names, columns, data + 1, marks, semicolons, hint, unread)
