@@ -64,9 +64,10 @@ def _failure(fit: Any) -> list[str]:
         notes += [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
     for name in [name for name in setting.seen.far_from_origin if name in setting.variables][:1]:
         origin = np.real(setting.seen.x[name]).min()
+        sign = "+" if origin < 0 else "-"
         notes.append(
             f"{name} lies far from zero, which can put the best fit beyond the range or the digits"
-            f" of a float. Move its origin: fit against {name} - {origin:.10g}."
+            f" of a float. Move its origin: fit against {name} {sign} {abs(origin):.10g}."
         )
     if settings["method"] != "direct" and not np.isnan(fit.fitting.user.parameters.guess).all():
         notes.append("Check that the model suits the data. Without a guess, gdjax searches widely.")

@@ -31,6 +31,7 @@ _PATIENCE, _PATIENCE_WITH_PATTERN = 1, 5
 _POINTS_AT_ONCE = 1 << 18
 _HINTED_DRAWS, _HINTED_DESCENTS = 24, 4  # on all rows of large data, for each peak or tone
 _NEAR, _FAR = 0.05, 1  # shares of the data, by which a position may differ from its guess
+_STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
 
 Met = list[tuple[np.ndarray, np.ndarray]]  # every end of one cell's descents, and its cost
 
@@ -52,6 +53,7 @@ class Explorer:
     guess: np.ndarray  # (cell, parameter); NaN where there is none
     searched: np.ndarray  # the flat positions to draw
     generator: np.random.Generator
+    spans: float  # by which the variables lie from zero; their rounding grows with it
     reach: np.ndarray | None = None  # (cell, parameter): how far each may go from its guess
 
     @property
@@ -85,6 +87,12 @@ class Explorer:
         """For each cell, a cost below which fits differ by rounding alone."""
         eps = np.finfo(self.objective.dtype).eps
         return eps**1.25 * np.var(self._data(np.arange(len(self.guess))), axis=1)
+
+    def rounding(self, costs: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """By how much rounding can move these costs, one a cell."""
+        eps, exact = np.finfo(self.objective.dtype).eps, self.exact[cells]
+        jitter = exact / eps**1.25 * (_STEEPEST * eps * self.spans) ** 2
+        return costs * eps**0.5 + exact + jitter + 2 * np.sqrt(costs * jitter)
 
     def run(
         self, points: np.ndarray, cells: np.ndarray, steps: int, held: np.ndarray | bool = False

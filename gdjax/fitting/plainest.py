@@ -88,7 +88,6 @@ def _improved(
     explorer: Explorer, best: np.ndarray, cells: np.ndarray, others: Others, score: Score
 ) -> None:
     """Replace rows of `best` by equal fits of a lower `score`, while the `others` offer one."""
-    eps = np.finfo(explorer.objective.dtype).eps
     active = np.arange(len(best))
     for _ in range(2 * len(explorer.searched) + 2):
         width = others(best[active[:64]])[0].shape[1]
@@ -96,7 +95,7 @@ def _improved(
         for rows in np.array_split(active, -(-len(active) * width // _POINTS_AT_ONCE)):
             points, steps, held = others(best[rows])
             points, costs = explorer.run(points, cells[rows], steps, held)
-            equal = costs <= costs[:, :1] * (1 + eps**0.5) + explorer.exact[cells[rows], None]
+            equal = costs <= (costs[:, 0] + explorer.rounding(costs[:, 0], cells[rows]))[:, None]
             scores = np.nan_to_num(np.where(equal, score(points, cells[rows]), np.inf), nan=np.inf)
             choice = scores.argmin(axis=1)
             plainer = scores[np.arange(len(rows)), choice] < scores[:, 0] - 1e-6

@@ -278,5 +278,7 @@ class Batch:
             return values.reshape(self.rows, -1)[chosen].ravel() if values.ndim else values
 
         inputs = [v[chosen] if at in self.variables else v for at, v in enumerate(rows.inputs)]
-        rows = Rows._make([*map(pick, rows[:3]), rows.threshold, tuple(inputs)])
+        rows = Rows(
+            pick(rows.y), pick(rows.precision), pick(rows.weight), rows.threshold, tuple(inputs)
+        )
         return self.small.gradient(x, setup._replace(data=rows))

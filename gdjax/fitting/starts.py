@@ -77,7 +77,9 @@ def explorer(
     )
     missing = np.isnan(guess).any(axis=0)
     drawn = others[missing[others]] if missing.any() else others
-    return Explorer(terrain, prior, guess, drawn, np.random.default_rng(seed))
+    far = [np.real(regression.seen.x[name]) for name in regression.seen.far_from_origin]
+    spans = max((np.abs(x).max() / np.ptp(x) for x in far), default=0)
+    return Explorer(terrain, prior, guess, drawn, np.random.default_rng(seed), spans)
 
 
 def _rows_near_guesses(regression: Regression) -> np.ndarray:

@@ -132,14 +132,19 @@ class Survey:
         return Survey(runs._replace(cost=cost, path=path), minima, self.effort)
 
     def with_earliest_best(self) -> "Survey":
-        """For one cell: among minima that tie for the best, the earliest run's comes first."""
-        reached = self.runs.minimum[np.append(self.is_global, False)[self.runs.minimum]]
-        if not reached.size or not reached[0]:
+        """For one cell: the earliest run that ties for the best gives the first minimum, and the
+        point that stands for it if it is flat."""
+        runs = self.runs
+        tied = np.flatnonzero(np.append(self.is_global, False)[runs.minimum])
+        if not tied.size:
             return self
-        order = np.arange(len(self.minima.cost))
-        order[[0, reached[0]]] = reached[0], 0
-        minimum = np.append(order, -1).astype(np.int32)[self.runs.minimum]
-        return Survey(self.runs._replace(minimum=minimum), self.minima.take(order), self.effort)
+        run, order = tied[0], np.arange(len(self.minima.cost))
+        order[[0, runs.minimum[run]]] = runs.minimum[run], 0
+        minima = self.minima.take(order)
+        if minima.flat[0] and runs.cost[run] <= minima.cost[0] + minima.margin[0]:
+            minima.x[0], minima.cost[0] = runs.x[run], runs.cost[run]
+        minimum = np.append(order, -1).astype(np.int32)[runs.minimum]
+        return Survey(runs._replace(minimum=minimum), minima, self.effort)
 
     def of_cell(self, cell: int) -> "Survey":
         rows = slice(*self.run_edges[cell : cell + 2])

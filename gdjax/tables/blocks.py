@@ -211,8 +211,9 @@ def find_blocks(lines: Lines) -> list[Block]:
     if not any(NUMBER in block.typical.kinds for block in blocks):
         if not (filled := np.flatnonzero(lines.flags(bool(r.cells) for r in lines.forms))).size:
             raise Error("it is empty.")
+        last = int(filled[-1])
         raise Error(
-            f"no row of numbers was found; row {filled[-1] + 1} has "
-            f"{lines.row(int(filled[-1])).cells[0][:60]!r}. Cells should be bare numbers, without units."
+            f"no row of numbers was found; row {last + 1} has {lines.row(last).cells[0][:60]!r}. "
+            "Cells should be bare numbers, without units."
         )
     return blocks
