@@ -172,3 +172,9 @@ def test_a_config_as_people_save_it(encoding, tmp_path):
         "bounds": [float("-inf"), None],
     }
     assert read_config(tmp_path / "c.yaml").values == expected
+
+
+@pytest.mark.parametrize("command", ["run", "minimize", "fit", "list", "schema"])
+def test_each_command_has_help(run_cli, command):
+    code, out, _ = run_cli(command, "--help")
+    assert code == 0 and f"gdjax {command}" in out
