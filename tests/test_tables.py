@@ -359,3 +359,22 @@ def test_floats_round_trip(read, rows, dialect, title):
     body = "".join(f"{x!r}{separator}{y!r}\n" for x, y in rows).replace(".", mark)
     table = read(f"{title}x{separator}y\n{body}")
     assert list(zip(table.column("x"), table.column("y"), strict=True)) == rows
+
+
+@settings(max_examples=200)
+@given(
+    st.sets(st.tuples(st.integers(0, 7), st.integers(0, 3)), max_size=4),
+    st.permutations(["x", "y", "lag", "who"]),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["", "A title\n"]),
+)
+def test_a_gap_costs_no_row(read, gaps, names, separator, title):
+    def cell(row, column):
+        filled = "abcdefgh"[row] if names[column] == "who" else f"{row * 7 % 8}.{column}"
+        return "" if (row, column) in gaps else filled
+
+    rows = [[cell(row, column) for column in range(4)] for row in range(8)]
+    table = read(title + "\n".join(separator.join(row) for row in [names, *rows]))
+    cells = (row[names.index("y")] for row in rows)
+    assert table.names == names
+    assert [y for y in table.column("y") if y == y] == [float(y) for y in cells if y]

@@ -4,6 +4,7 @@ import collections
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,11 @@ class Block:
         named = all(at == margin or any(row.cells[at : at + 1]) for at in values)
         return named and (len(row.cells) > margin + 1 or width == margin + 1)
 
+    def _is_data_with_gaps(self, row: Row) -> bool:
+        """Whether each cell is empty or like a typical one, as where a column begins late."""
+        pairs = zip_longest(row.kinds, self.typical.kinds, fillvalue=EMPTY)
+        return bool(row.values) and all(EMPTY in pair or pair[0] == pair[1] for pair in pairs)
+
     def _is_damaged_data(self, row: Row) -> bool:
         """Whether a row with no value, under a header, is more likely data than units."""
         filled = [cell for cell in row.cells if cell]
@@ -90,17 +96,23 @@ class Block:
             if (row := lines.row(line)).cells and len(above) < _MOST_ABOVE:
                 above.append((line, row.uncommented(lines.separator) if row.comment else row))
         found, top, apart = [], first, False
+        titled = not all(row.comment or self._is_data_with_gaps(row) for _, row in above)
         for line, row in above:
+            # Under a title, a row that ends early is more likely a setting.
+            wide = len(row.cells) >= len(self.typical.cells) or not titled
+            gapped = wide and row.span == self.typical.span and self._is_data_with_gaps(row)
             if not row.values and TEXT in row.kinds:
                 found.append(Header(line, row, self._plausibility(row, apart)))
+            elif not row.comment and top - line == 1 and gapped and not self._fits(row):
+                top = line
             elif not row.comment and self._leads(row) and top - line == 1 and self._fits(row):
                 top = line
                 if TEXT in row.kinds:  # as in 2020,signal
                     found.append(Header(line, row, _TITLE))
             elif not row.comment and row.values:
                 if self._fits(row) and TEXT in row.kinds and not row.cells[0].endswith((":", "=")):
-                    wide = len(row.cells) > 2 and not apart  # as in x,y,2020
-                    found.append(Header(line, row, _ODD_NAMES if wide else _SETTING))
+                    names = len(row.cells) > 2 and not apart  # as in x,y,2020
+                    found.append(Header(line, row, _ODD_NAMES if names else _SETTING))
                 apart = apart or not self._leads(row)
         return [*found, Header(top - 1, None, NO_HEADER)]
 
@@ -136,7 +148,7 @@ class Block:
         for line in range(header.line + 1, first):
             row = lines.row(line)
             if row.cells and not row.comment:
-                gaps = TEXT not in row.kinds
+                gaps = TEXT not in row.kinds or self._is_data_with_gaps(row)
                 if gaps or (row.values and self._fits(row)) or self._is_damaged_data(row):
                     first = min(first, line)
             elif self._is_label(row):
@@ -204,7 +216,8 @@ def find_blocks(lines: Lines) -> list[Block]:
         # A list of settings can outnumber a short table, but it has fewer values in a row.
         best = max(votes, key=lambda key: (votes[key] * len(key[0]) ** 2, key[1]))
         rows = [lines.forms[form] for form in forms]
-        typical = next(row for row in rows if (row.values, len(row.cells)) == best)
+        like = (row for row in rows if (row.values, len(row.cells)) == best)
+        typical = min(like, key=lambda row: row.kinds.count(EMPTY))
         solid = own[np.isin(lines.form[own], forms[[row.values >= best[0] for row in rows]])]
         blocks.append(Block(lines, solid, typical, floor, end))
         floor = int(solid[-1]) if len(solid) > 1 and len(best[0]) > 1 else floor
