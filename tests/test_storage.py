@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -92,3 +93,12 @@ def test_what_each_released_format_stored_still_opens(folder):
     }:
         assert record[key] == stored[key]
     assert str(loaded) and loaded.plot().axes
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_a_sweep_of_each_format_resumes(version, tmp_path):
+    stored = ROOT / f"tests/stored/{version}/sweep"
+    shutil.copy(stored / "sweep.json", tmp_path)
+    over = {"a": [-1.0, 1.0], "method": ["bfgs", "nope"]}
+    swept = gdjax.sweep("x**4/4 - a*x**2/2", bounds=(-2, 2), starts=6, over=over, out=tmp_path)
+    assert list(swept.table["cost"]) == approx(list(gdjax.load(stored).table["cost"]), nan_ok=True)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -337,11 +338,9 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(
         "threads_per_worker": 1,
         "host": "127.0.0.1",
         "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "allowed_failures": 0},
     }
-    with (
-        LocalCluster(scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **settings) as cluster,
-        Client(cluster) as client,
-    ):
+    with LocalCluster(**settings) as cluster, Client(cluster) as client:
         command = [
             sys.executable,
             "-m",
@@ -353,7 +352,7 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(
             "--scheduler",
             cluster.scheduler_address,
         ]
-        victim = next(iter(client.run(lambda: __import__("os").getpid()).values()))
+        victim = next(iter(client.run(os.getpid).values()))
         with subprocess.Popen(command, env=child_environment) as child:
             wait_for_a_piece("far", child)
             psutil.Process(victim).kill()
@@ -366,6 +365,13 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(
         monkeypatch.setitem(COSTS, "distant", Cost(lambda x: (x - far) ** 2))
         named = gdjax.sweep("distant", 1.0, over={"max_steps": [99]}, executor=client)
         assert named.table["x"][0] == 1.7e9 + 0.25
+
+        def deadly(x, a=0.0):
+            jax.debug.callback(lambda a: a == 2 and os._exit(1), a)
+            return (x - a) ** 2
+
+        table = gdjax.sweep(deadly, 1.0, over={"a": [2.0, 3.0]}, executor=client).table
+        assert "killed the worker" in table["error"][0] and table["x"][1] == approx(3)
     assert run_cli("run", config, "--out", "near")[0] == 0
     pd.testing.assert_frame_equal(
         gdjax.load("far").table, gdjax.load("near").table, check_exact=True
