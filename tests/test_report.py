@@ -158,3 +158,15 @@ def test_the_page_works_offline_narrow_and_wide_and_text_stays_text(tmp_path):
 def test_a_figure_of_another_kind_of_result_is_refused():
     with pytest.raises(gdjax.Error, match="heat_map draws a Sweep, not a Result"):
         gdjax.figures.heat_map(gdjax.minimize("x**2", 1))
+
+
+def test_a_figure_shows_a_narrow_peak_and_no_alias():
+    x = np.linspace(0, 1000, 200_000)
+    y = 50 * np.exp(-(((x - 333.3) / 0.02) ** 2)) + 0.1 * np.cos(2.4 * np.arange(len(x)))
+    main = gdjax.fit("a*exp(-((x - 333.3)/0.02)**2)", x, y).plot().axes[0]
+    for label in "fit", "data":
+        assert drawn(main, label)[:, 1].max() == pytest.approx(y.max(), rel=0.01)
+    x = np.sort(np.random.default_rng(0).uniform(0, 1000, 100))
+    main = gdjax.fit("a*sin(4.8*x)", x, np.sin(4.8 * x)).plot().axes[0]
+    turns = np.count_nonzero(np.diff(np.sign(drawn(main, "fit")[:, 1])) > 0)
+    assert turns > 300  # 400 evenly spaced points would show an alias, with under 200

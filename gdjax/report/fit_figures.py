@@ -8,7 +8,7 @@ from gdjax.errors import Error
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
 
-_MOST_POINTS = 5000
+_CROWD, _MOST_POINTS, _EXTREMES = 400, 5000, 50
 
 
 def variables(fit: Any) -> list[tuple[str, np.ndarray]]:
@@ -49,12 +49,18 @@ def require_curve(fit: Any) -> None:
         raise Error("This figure needs a fit of one variable.")
 
 
+def _shown_rows(columns: np.ndarray) -> np.ndarray:
+    """Of many rows a sample, and the extremes, so that a narrow peak or an outlier shows."""
+    extremes = np.argsort([columns, -columns])[..., :_EXTREMES]
+    return np.union1d(canvas.thinned(columns.shape[1], _MOST_POINTS), extremes)
+
+
 def draw_points(ax: Any, fit: Any, values: np.ndarray | None = None, colour: str = OTHER) -> None:
     """The data, or other `values` of its shape, against the one variable."""
     seen, x = fit.setting.seen, variables(fit)[0][1]
-    rows = canvas.thinned(len(x), _MOST_POINTS)
     columns = series(seen.y if values is None else values)
-    crowded, lone = len(rows) > 400, len(columns) == 1
+    rows = _shown_rows(columns)
+    crowded, lone = len(rows) > _CROWD, len(columns) == 1
     style = {"ms": 2, "alpha": 0.4, "rasterized": True} if crowded else {"ms": 4, "alpha": 0.8}
     label = "data" if lone and values is None else None
     for at, y in enumerate(columns):
@@ -81,10 +87,12 @@ def fit_curve(fit: Any, ax: Any = None) -> Any:
     hold_view(main)
     order = np.argsort(samples["x"])
     x, lone = samples["x"][order], len(names) == 1
+    sparse = len(samples["fitted"]) <= _CROWD  # then the curve lies under the points
     curves = (canvas.finite(series(samples[key][order])) for key in ("y", "low", "high"))
     for at, (y, low, high) in enumerate(zip(*curves, strict=True)):
         colour = BEST if lone else COLOURS[at % len(COLOURS)]
-        main.plot(x, y, color=colour, label="fit" if lone else canvas.text(names[at]))
+        label = "fit" if lone else canvas.text(names[at])
+        main.plot(x, y, color=colour, label=label, zorder=1.5 if sparse else 2)
         main.fill_between(x, low, high, color=colour, alpha=0.25, lw=0, label="95% band" * lone)
     below.sharex(main)
     draw_points(below, fit, fit.setting.seen.y - samples["fitted"])
@@ -119,7 +127,7 @@ def predicted(fit: Any, ax: Any = None) -> Any:
     ax, name = canvas.axes(ax), fit.setting.seen.y_name
     fitted = np.real(fit.samples["fitted"]).ravel()
     y = np.real(fit.setting.seen.y).ravel()
-    rows = canvas.thinned(len(y), _MOST_POINTS)
+    rows = _shown_rows(np.array([y, y - fitted]))
     ax.plot(
         canvas.finite(fitted[rows]), y[rows], "o", color=OTHER, ms=4, mew=0, alpha=0.6, label="data"
     )
