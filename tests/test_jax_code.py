@@ -150,3 +150,18 @@ def test_a_cosine_across_lanes_never_exceeds_one():
     with jax.enable_x64(True):
         folded = jax.jit(lambda x: each_lane(lambda a: jnp.arccos(jnp.cos(a)), 4096, x))(angles)
     assert np.asarray(folded) == approx(np.arccos(np.cos(angles)), abs=1e-7)
+
+
+def test_linear_solves_and_a_vectorized_model():
+    def cost(a):
+        matrix = jnp.array([[2.0, 0.0], [1.0, 1.0]]) * a
+        return (jnp.linalg.solve(matrix, jnp.ones(2))[0] - 1) ** 2
+
+    assert gdjax.minimize(cost, 0.3).x == approx(0.5)
+    line = jnp.vectorize(lambda x, a, b: a + b * x)
+    assert gdjax.fit(line, T, 3 + 2 * T).params == approx({"a": 3, "b": 2})
+
+
+def test_a_gradient_that_disagrees_with_the_cost_proves_no_minimum():
+    found = gdjax.minimize(lambda a: (a - 1) ** 2 + jax.lax.stop_gradient(a) ** 2, 0.3)
+    assert not found.success and found.cost < 0.58  # the start's; where it vanishes, 1

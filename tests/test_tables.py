@@ -214,6 +214,20 @@ LINES = {
     "any units": "x,y\nnm,Abs\n" + rows(),
     "percent": "x,y\n" + rows().replace("\n", "%\n"),
     "gaps": "x,y\n" + rows() + "19,NaN\nnan,4\n",
+    "a sample with no values": "n,x,y\n" + rows(label=True).replace("\ns3", "\nlost,NA,NA\ns3"),
+    "statistics of all sorts": "n,x,y\n"
+    + rows(label=True)
+    + "Mean,9.75,22.5\nSD,5.41,10.8\nRSD %,55.5,48.1\n",
+    "a total on top": "n,x,y\nGesamt,117,270\n" + rows(label=True),
+    "a subtotal": "n,x,y\n" + rows(label=True).replace("\ns3", "\nSubtotal,9,27\ns3"),
+    "names after numbered samples": "n,x,y\n" + rows(label=True).replace("s", "", 9),
+    "a row commented out": "n,x,y\n" + rows(label=True) + "#s13,20,999\n",
+    "samples named #1": "n,x,y\n" + rows(label=True).replace("s", "#"),
+    "a last column that begins late": "x,y,n\n"
+    + rows().replace("\n", ",1\n").replace(",1\n", "\n", 3).replace("\n6.0,", "\n\n6.0,"),
+    "gnuplot's blocks": "# x y\n" + rows(" ") + "\n\n# u v\n1 100\n2 300\n",
+    "comments after semicolons": "; made today\n; x y\n" + rows(" "),
+    "a section below": "x,y\n" + rows() + "\n[Calibration]\n100,0.5\n200,0.7\n",
     "packed": gzip.compress(("x,y\n" + rows()).encode()),
 }
 
@@ -234,7 +248,7 @@ def test_what_is_left_out_is_said_and_what_is_data_stays(tmp_path):
         (tmp_path / "d.csv").write_text(text)
         return gdjax.fit("a + b*x", data=tmp_path / "d.csv")
 
-    assert "totals or means of the rows above: row 14" in fitted(LINES["a total"]).notes[0]
+    assert "totals or means of other rows: row 14" in fitted(LINES["a total"]).notes[0]
     assert "Lines 16 to 18 hold another table" in fitted(LINES["a second table"]).notes[0]
     assert (
         fitted("0,1\n1,3\n2,5\n3,7\n").dof
@@ -243,6 +257,17 @@ def test_what_is_left_out_is_said_and_what_is_data_stays(tmp_path):
     )
     with pytest.raises(Error, match="row 8, column 'y': 'offline'"):
         fitted("x,y\n" + rows().replace("10.5,", "sensor,offline\n10.5,"))
+    with pytest.raises(Error, match="row 14, column 'x': '2O'"):
+        fitted("x,y\n" + rows() + "2O,43\n")
+    with pytest.raises(Error, match="row 1 is a factor"):
+        fitted("   1.0e+03 *\n\n" + rows(" "))
+    assert fitted("n,x,y\nND,1,5\nNE,2,7\nOH,4,11\nRI,5,13\nSD,8,19\n").dof == 3
+    for mark in "%;":
+        (tmp_path / "d.txt").write_text(f"{mark} made today\n{mark} u v\n" + rows(" "))
+        assert Source.of(tmp_path / "d.txt").table().names == ["u", "v"]
+    assert fitted('"1","2"\n' + rows()).dof == 10
+    assert fitted("0;1\n" + rows(";").replace(".", ",")).dof == 10
+    assert "groups thousands" in fitted("x;y\n1.000;2.003\n2.000;4.003\n4.000;8.003\n").notes[0]
     with pytest.raises(Error, match="two tables"):
         fitted(("x,y\n" + rows() + "\n") * 2)
 
@@ -254,6 +279,55 @@ def test_a_value_beside_a_workbooks_table(tmp_path):
     book.active["D1"], book.active["E1"], book.active["E5"] = "slope", 2, 0.99
     book.save(tmp_path / "d.xlsx")
     assert gdjax.fit("a + b*x", data=tmp_path / "d.xlsx").params == pytest.approx({"a": 3, "b": 2})
+
+
+def test_the_sheet_with_the_columns_is_read_and_named(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Gain", 4])
+    hours = [[datetime.timedelta(hours=12 * k), 3 + k] for k in range(1, 6)]
+    for title, lines in ("Data", hours), ("Old", hours[:3]):
+        sheet = book.create_sheet(title)
+        for row in [["x", "y"], *lines]:
+            sheet.append(row)
+    book.save(tmp_path / "d.xlsx")
+    found = gdjax.fit("a + b*x", data=tmp_path / "d.xlsx")
+    assert found.params == pytest.approx({"a": 3, "b": 2}) and found.dof == 3
+    assert "of the sheet 'Data' in d.xlsx" in str(found) and "'Old'" in found.notes[0]
+
+
+def test_a_sweep_says_how_it_read_its_data(tmp_path):
+    (tmp_path / "d.csv").write_text(LINES["gaps"])
+    over = {"model": ["a + b*x", "b*x"]}
+    swept = gdjax.sweep(data=tmp_path / "d.csv", over=over, out=tmp_path / "out")
+    for told in swept, gdjax.load(tmp_path / "out"):
+        assert told.notes == ["2 rows were left out for an empty cell."]
+        assert "Read lines 2 to 15 of d.csv" in str(told)
+
+
+def test_signs_in_names_count_and_any_variable_may_match_loosely():
+    x, other = np.array(X), np.array(X) ** 2
+    data = {"x": x, "Time (s)": other, "±y": other, "y (V)": 2 * x + other, "B": x, "CD4-": x}
+    found = gdjax.fit("b*x + c*time", y="y", data=data)
+    assert found.params == pytest.approx({"b": 2, "c": 1})
+    with pytest.raises(Error, match="no column 'CD4\\+'"):
+        gdjax.fit("b*x", y="CD4+", data=data)
+
+
+def test_an_index_can_be_x_and_series_must_be_in_one_order():
+    frame = pd.DataFrame({"x": X, "y": 3 + 2 * np.array(X)})
+    found = gdjax.fit("a + b*x", data=frame.set_index("x"))
+    assert found.params == pytest.approx({"a": 3, "b": 2})
+    with pytest.raises(Error, match="different orders"):
+        gdjax.fit("a + b*x", frame["x"], frame["y"][::-1])
+
+
+def test_dates_share_an_origin_and_durations_keep_their_zero():
+    start, took = pd.date_range("1970", periods=4), pd.to_timedelta([5, 6, 8, 9], unit="D")
+    data = {"start": start, "end": start + took, "took": took, "y": 3 + 2 * took.days}
+    for model in "a + b*took", "a + b*(end - start)":
+        assert gdjax.fit(model, y="y", data=data).params == pytest.approx({"a": 3, "b": 2})
+    with pytest.raises(Error, match="fitted as dates, and is now times of day"):
+        gdjax.fit("a + b*start", y="y", data=data).predict(["12:00"])
 
 
 def test_parquet_and_other_frames(tmp_path):
@@ -303,6 +377,9 @@ def test_times_and_ambiguous_dates():
     )
     for x, message in (
         (["01/02/2024", "02/02/2024", "03/02/2024"], "ambiguous"),
+        (["24-01-20", "24-01-21", "24-01-23"], "year is ambiguous"),
+        (["31/12/60", "31/12/75", "31/12/85"], "year is ambiguous"),
+        (["11:00", "12:00", "1:00"], "past noon"),
         (["23:00", "23:30", "00:00"], "next day"),
     ):
         with pytest.raises(Error, match=message):

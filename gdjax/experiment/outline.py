@@ -10,6 +10,8 @@ from gdjax.errors import Error
 from gdjax.experiment import grid
 from gdjax.experiment.identity import Identity
 from gdjax.experiment.job import Block, Job, Piece, Ready
+from gdjax.fitting import fit_notes
+from gdjax.fitting.fitting import Fitting
 
 _BLOCK_SECONDS = 1.0  # about what a kill loses
 _BLOCK_BYTES = 1 << 24
@@ -78,6 +80,9 @@ class Outline:
             layout=self.layouts.index(plain), settings=plan.settings(), seeded=ready.is_seeded
         )
         entry["convex"] = getattr(ready.work, "direct", False)
+        if isinstance(ready.work, Fitting):
+            seen = ready.work.user.seen
+            entry.update(reading=seen.reading, notes=fit_notes.left_out(seen))
         max_steps = int(
             np.max(getattr(plan.problem.setup.max_steps, "cells", plan.problem.setup.max_steps))
         )

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import islice
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
 
 from gdjax.errors import Error, suggest
-from gdjax.fitting.dataset import Dataset, column_names, numbers, read_variable
-from gdjax.tables.cells import fold
+from gdjax.fitting.dataset import Dataset, column_names, numbers, read_variable, with_origins
+from gdjax.tables.cells import fold, matching_names
 from gdjax.tables.reading import Source
 from gdjax.tables.table import Table
 
@@ -34,14 +36,19 @@ def _variables(table: Table, others: list[str], names: Collection[str] | None) -
     """With x left out: which column supplies which variable. Exact names go first."""
     if names is None:
         return {name: name for name in others}
-    for loosely in False, True:
-        matches = {name: table.find(name, loosely) for name in names}
-        if found := {
-            name: column for name, column in matches.items() if column and column in others
-        }:
-            for name, column in found.items():
-                _refuse_rivals(name, column, [c for c in others if c not in found.values()])
-            return found
+    exact = {name: name for name in names if name in others and table.find(name, loosely=False)}
+    rest = [column for column in others if column not in exact]
+    # Beside a variable that is named exactly, a lone letter in another case is a parameter.
+    loose = {
+        name: column
+        for name in names
+        if name not in exact and matching_names(name, rest)
+        if (column := table.find(name)) in rest and (not exact or name[1:] or column[0] == name)
+    }
+    if found := {name: {**exact, **loose}[name] for name in names if name in {*exact, *loose}}:
+        for name, column in loose.items():
+            _refuse_rivals(name, column, [c for c in rest if c not in loose.values()])
+        return found
     if "x" in names and len(others) == 1:
         return {"x": others[0]}
     raise Error(
@@ -56,7 +63,8 @@ def _lines(first: int, last: int) -> str:
 
 
 def _remarks(source: Source, table: Table, rows: np.ndarray, used: list[str]) -> tuple[str, ...]:
-    remarks = [f"Read lines {_lines(rows[0], rows[-1])} of {source.name}."] * bool(source.name)
+    where = f"the sheet {table.sheet!r} in " * bool(table.sheet) + str(source.name)
+    remarks = [f"Read lines {_lines(rows[0], rows[-1])} of {where}."] * bool(source.name)
     for name in dict.fromkeys(used):
         if (column := table.find(name)) != name:
             remarks.append(f"{name!r} is the column {column!r}.")
@@ -65,11 +73,11 @@ def _remarks(source: Source, table: Table, rows: np.ndarray, used: list[str]) ->
     return tuple(remarks)
 
 
-def _summary_rows(table: Table, found: Dataset) -> int:
+def _summary_rows(table: Table, found: Dataset) -> np.ndarray:
     count, parts = len(table.rows), [*found.x.values(), found.y]
     errors = [] if found.sigma is None or not found.sigma.ndim else [found.sigma]
     if any(part.shape[:1] != (count,) for part in parts + errors):
-        return 0
+        return np.zeros(count, bool)
     return table.summary_rows(np.real(np.column_stack([p.reshape(count, -1) for p in parts])))
 
 
@@ -108,22 +116,23 @@ def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | N
         x, form = {name: name for name in listed}, "column" if isinstance(x, str) else "columns"
     else:
         x, form = (x, "dict") if isinstance(x, Mapping) else ({"x": x}, "array")
-    variables = {str(name): variable(column) for name, column in x.items()}
+    variables, origins = with_origins({str(name): variable(c) for name, c in x.items()})
     found = Dataset(
-        {name: column for name, (column, _) in variables.items()},
+        variables,
         form,
         values,
         errors,
         ", ".join(str(table.find(name)) for name in named(y)) or "y",
         rows=table.rows,
         file=source.name,
-        origins={name: origin for name, (_, origin) in variables.items() if origin},
+        origins=origins,
     )
-    doubts = [f"Lines {table.unread} hold another table, which was not read."] * bool(table.unread)
-    count = len(table.rows)
-    if totals := _summary_rows(table, found):
-        place = _lines(table.rows[-totals], table.rows[-1])
-        doubts.append(f"Left out, as totals or means of the rows above: row {place}.")
-        found, count = found.take(np.arange(count - totals)), count - totals
-    remarks = _remarks(source, table, table.rows[:count], wanted)
+    doubts = [*table.doubts, *islice(filter(None, map(table.doubt_about_marks, wanted)), 1)]
+    kept = ~_summary_rows(table, found)
+    if not kept.all():
+        first, *more = table.rows[~kept].tolist()
+        places = f"rows {first}, {', '.join(map(str, more))}" if more else f"row {first}"
+        doubts.append(f"Left out, as totals or means of other rows: {shorten(places, 80)}.")
+        found = found.take(np.flatnonzero(kept))
+    remarks = _remarks(source, table, table.rows[kept], wanted)
     return replace(found, remarks=remarks, doubts=tuple(doubts))

@@ -56,6 +56,9 @@ def formula_names(model: Model) -> list[str] | None:
 def _signature(function: Callable[..., Any], guess: Any) -> tuple[list[str], int]:
     """A function's parameters, and how many of them go by position."""
     found = list(inspect.signature(function).parameters.values())[1:]
+    # A wrapper that takes both, such as jnp.vectorize, may treat keywords in its own way.
+    outer = inspect.signature(function, follow_wrapped=False).parameters.values()
+    by_place = any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in outer)
     names: list[str] = []
     positional = 0
     for parameter in found:
@@ -74,7 +77,8 @@ def _signature(function: Callable[..., Any], guess: Any) -> tuple[list[str], int
             parameter.kind != parameter.KEYWORD_ONLY and type(parameter.default) in (int, float)
         ):
             names.append(parameter.name)
-            positional += parameter.kind == parameter.POSITIONAL_ONLY
+            in_line = by_place and parameter in found[positional : positional + 1]
+            positional += in_line and parameter.kind != parameter.KEYWORD_ONLY
     return names, positional
 
 

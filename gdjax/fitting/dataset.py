@@ -32,6 +32,16 @@ class Dataset:
         gaps = np.isnan(self.y)
         return gaps if gaps.any() else None
 
+    @property
+    def reading(self) -> list[str]:
+        """How the data were read, if there is anything to say."""
+        said = list(self.remarks)
+        for name, origin in self.origins.items():
+            clock = " was read as hours and minutes, and" * (":" in origin and "-" not in origin)
+            since = f" since {origin.removesuffix(' 00:00:00')}" * (origin != "0")
+            said.append(f"{name}{clock} is in days{since}.")
+        return [" ".join(said)] if said else []
+
     def take(self, rows: np.ndarray) -> "Dataset":
         sigma = self.sigma[rows] if self.sigma is not None and self.sigma.ndim else self.sigma
         x = {name: column[rows] for name, column in self.x.items()}
@@ -79,6 +89,19 @@ def read_variable(values: Any, origin: str | None = None) -> tuple[np.ndarray, s
     return dates.to_days(array, lambda at: f"x, row {at} (counting from 0)", origin)
 
 
+def with_origins(
+    variables: Mapping[str, tuple[np.ndarray, str | None]],
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """From what `read_variable` gave for each: their numbers, and the origins of the dates."""
+    x = {name: values for name, (values, _) in variables.items()}
+    origins = {name: origin for name, (_, origin) in variables.items() if origin}
+    if len(origins) > 1:
+        from gdjax.tables import dates
+
+        dates.share_origins(x, origins)
+    return x, origins
+
+
 def split_x(x: Any) -> tuple[dict[str, Any], str]:
     """The variables in `x` by name, and its form."""
     if hasattr(x, "columns"):
@@ -93,19 +116,31 @@ def column_names(value: Any) -> list[str] | None:
     return [value] if isinstance(value, str) else list(value) if listed else None
 
 
+def _require_aligned(given: list[Any]) -> None:
+    first, *others = [value.index for value in given if hasattr(value, "iloc")] or [None]
+    for index in others:
+        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
+            raise Error(
+                "The pandas objects have the same index in different orders. To pair them by label,"
+                " pass y.reindex(x.index); to pair them by position, pass y.to_numpy().",
+                "y",
+            )
+
+
 def _from_arrays(x: Any, y: Any, sigma: Any) -> Dataset:
     if x is None or y is None or any(column_names(value) for value in (x, y, sigma)):
         raise Error("Give x and y as arrays, or as names of columns together with data.", "data")
     given, form = split_x(x)
-    variables = {name: read_variable(values) for name, values in given.items()}
+    _require_aligned([*given.values(), y, sigma])
+    variables, origins = with_origins({name: read_variable(v) for name, v in given.items()})
     label = getattr(y, "name", None)
     return Dataset(
-        {name: values for name, (values, _) in variables.items()},
+        variables,
         form,
         numbers(y, "y"),
         None if sigma is None else numbers(sigma, "sigma"),
         label if isinstance(label, str) and label else "y",
-        origins={name: origin for name, (_, origin) in variables.items() if origin},
+        origins=origins,
     )
 
 

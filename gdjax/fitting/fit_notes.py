@@ -106,7 +106,7 @@ def _outliers(fit: Any) -> list[str]:
     return [f"{seen.y_name} is far from the rest in {seen.place(rows[0])}{value}{also}.{mend}"]
 
 
-def _left_out(seen: Any) -> list[str]:
+def left_out(seen: Any) -> list[str]:
     notes = list(seen.doubts)
     if seen.gaps is not None:
         notes.append(
@@ -171,4 +171,4 @@ def about_fit(fit: Any) -> list[str]:
         )
     if fit.dof <= 0 and not setting.known_noise:
         notes.append("There are no more points than parameters, so errors cannot be estimated.")
-    return notes + _left_out(setting.seen) + fit.search.problem_notes
+    return notes + left_out(setting.seen) + fit.search.problem_notes

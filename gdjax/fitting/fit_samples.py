@@ -25,7 +25,7 @@ def _as_x(fit: Any, columns: list[np.ndarray]) -> np.ndarray:
 
 def _grid(fit: Any, x: np.ndarray, fitted: np.ndarray, log: bool) -> np.ndarray:
     """Where to draw the curve, so that a narrow peak shows and a quick wave has no alias."""
-    spaced = np.geomspace if log else np.linspace
+    spaced: Any = np.geomspace if log else np.linspace
 
     def first(values: np.ndarray) -> np.ndarray:
         return np.real(values).reshape(len(values), -1)[:, 0]

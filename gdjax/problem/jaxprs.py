@@ -60,7 +60,7 @@ def holds_state(equation: JaxprEqn) -> bool:
 def rewritten(jaxpr: Any, rule: Callable[[JaxprEqn], JaxprEqn]) -> Any:
     """A copy that owns its constants, with `rule` applied to each equation at any depth."""
     if isinstance(jaxpr, tuple) and any(isinstance(item, Jaxpr | ClosedJaxpr) for item in jaxpr):
-        return tuple(rewritten(item, rule) for item in jaxpr)
+        return getattr(jaxpr, "_make", tuple)(rewritten(item, rule) for item in jaxpr)
     if not isinstance(jaxpr, Jaxpr | ClosedJaxpr):
         return jaxpr
     inner, consts = _opened(jaxpr)

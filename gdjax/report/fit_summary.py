@@ -10,16 +10,6 @@ from gdjax.report.summary import Summary, Table, counted, frame_table, number
 _MOST_ROWS, _MOST_TWINS = 36, 3
 
 
-def _reading(setting: Any) -> list[str]:
-    """How the data were read, if there is anything to say."""
-    seen = setting.seen
-    dates = [
-        f"{name} is in days since {start.removeprefix('1970-01-01 ').removesuffix(' 00:00:00')}."
-        for name, start in seen.origins.items()
-    ]
-    return [" ".join(said)] if (said := [*seen.remarks, *dates]) else []
-
-
 def _twins(fit: Any) -> list[str]:
     if not (count := len(fit.twin_points)):
         return []
@@ -95,7 +85,7 @@ def of_fit(fit: Any) -> Summary:
         f"{quality}, with {counted(fit.dof, 'degree')} of freedom.{_strongest_correlation(fit)}",
         f"{_model_facts(setting)}{loss} {method_line(search.settings)}",
         *_twins(fit),
-        *_reading(setting),
+        *setting.seen.reading,
     ]
     return Summary(setting.title, verdict, [_parameter_table(fit)], facts, fit.notes)
 
@@ -117,7 +107,7 @@ def of_fits(fits: Any) -> Summary:
         fits.setting.title,
         verdict,
         [table],
-        [_model_facts(fits.setting), *_reading(fits.setting)],
+        [_model_facts(fits.setting), *fits.setting.seen.reading],
         notes,
     )
 
@@ -135,7 +125,7 @@ def of_comparison(comparison: Any) -> Summary:
         f"Errors are the mean {comparison.fits[best].setting.loss} loss: on the fitted rows, and on"
         f" held-out rows over {comparison.errors.shape[1]} folds.",
         *_twins(comparison.fits[best]),
-        *_reading(comparison.fits[best].setting),
+        *comparison.fits[best].setting.seen.reading,
     ]
     tables = [frame_table(frame), _parameter_table(comparison.fits[best])]
     return Summary("A comparison of models", verdict, tables, facts, comparison.fits[best].notes)

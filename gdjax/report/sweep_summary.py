@@ -39,6 +39,11 @@ def _table(sweep: Any, whole: str) -> Table:
     return table
 
 
+def _said(sweep: Any, key: str) -> list[str]:
+    """What the groups of a fit say of their data, each thing once."""
+    return list(dict.fromkeys(s for group in sweep.outline["groups"] for s in group.get(key, ())))
+
+
 def notes(sweep: Any) -> list[str]:
     frame, notes = sweep.table, []
     if pending := int((frame["status"] == "pending").sum()):
@@ -57,10 +62,12 @@ def notes(sweep: Any) -> list[str]:
             "The axis seed changes nothing, as nothing here is random. Equal rows do not show"
             " that the result is stable: give a count of starts to test that."
         )
-    return notes
+    return notes + _said(sweep, "notes")
 
 
 def of_sweep(sweep: Any, whole: str = "table") -> Summary:
     """`whole` is where the reader finds all rows."""
     title = f"A sweep of {sweep.settings['title']}"
-    return Summary(title, _verdict(sweep), [_table(sweep, whole)], [], notes(sweep))
+    return Summary(
+        title, _verdict(sweep), [_table(sweep, whole)], _said(sweep, "reading"), notes(sweep)
+    )

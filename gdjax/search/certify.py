@@ -138,6 +138,10 @@ def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
     cost = objective.value(polished, setup)
     noise = _noise(x / setup.unit, first.cost, first.gradient)
     regular = steady & jnp.all(jnp.abs(polished - target) <= blur) & jnp.isfinite(cost)
+    # A long step that should lower the cost and raises it shows a wrong custom derivative.
+    fall = dot(first.gradient, (x - polished) / setup.unit)
+    far = jnp.any(jnp.abs(polished - x) > tol**-0.5 * blur)
+    regular &= ~(far & (cost - first.cost > noise + jnp.abs(fall) / 100))
     # A cost can be noisier than its size suggests; a regular point's gradient knows better.
     better = (cost <= first.cost + noise) | (regular & (first.cost != 0))
     # Rounding alone, or the error of differences, can give a valley a slight and steady curvature.

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from gdjax.tables.lines import EMPTY, NUMBER, TEXT, Lines, Row
 
 _MOST_ABOVE = 20  # rows above a block that could be its header
 _VALUE_LIKE = re.compile(r"[<>~$€£]?\s*[-+\u2212]?[.,]?\d[\d.,\s]*[$€£*]?|[-+]?inf|#.*[!?]", re.I)
+_MISTYPED = re.compile(rf"{_VALUE_LIKE.pattern}|[-+.]?\d\S*", re.I)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-=]*|%|°.?|(1|\w+)/\S+|a\.?u\.?|arb.*|(?i:units?|counts?|deg\w*|(sec|second"
     r"|min|minute|hr|hour|day|year|volt|amp|ohm|meter|metre)s?)|[pnuµμmckMG]?(s|m|g|l|L|M|V|A|W|J"
@@ -78,9 +79,15 @@ class Block:
         if cells[index:] != list(map(str, range(max(2, len(self.typical.cells) - index)))):
             return False
         below = [self.lines.row(at).cells for at in self.solid[self.solid > line][:_MOST_ABOVE]]
-        pointed = [c for c in zip(*below, strict=False) if all(re.search("[.e]", v) for v in c)]
-        whole = any(value.endswith(".0") for column in pointed for value in column)
+        pointed = [c for c in zip(*below, strict=False) if all(re.search("[.,e]", v) for v in c)]
+        whole = any(value.endswith((".0", ",0")) for column in pointed for value in column)
         return index or whole or len(pointed) == len(cells)
+
+    def _is_quoted_alone(self, line: int) -> bool:
+        """Whether it is a header of numbers, which its quotes tell from the rows below."""
+        quotes = [self.lines.texts[at].count(b'"') for at in self.solid[:_MOST_ABOVE]]
+        alone = quotes[0] == 2 * len(self.typical.cells) and len(quotes) > 2 and not any(quotes[1:])
+        return alone and "," not in "".join(self.lines.row(line).cells)
 
     def headers(self) -> list[Header]:
         """The rows that could name its columns, nearest first, and the reading with no header."""
@@ -91,6 +98,8 @@ class Block:
                 index = [""] * (not row.cells[0])
                 plain = row._replace(cells=index + default_names(len(row.cells) - len(index)))
                 return [Header(line, plain, _ODD_NAMES), Header(line, row, _SETTING)]
+        if self._is_quoted_alone(first):
+            return [Header(first, lines.row(first), _NAMES)]
         above: list[tuple[int, Row]] = []
         for line in range(first - 1, self.floor, -1):
             if (row := lines.row(line)).cells and len(above) < _MOST_ABOVE:
@@ -142,8 +151,16 @@ class Block:
             self.labelled or TEXT not in row.kinds[:at]
         )
 
-    def data(self, header: Header) -> np.ndarray:
-        """The lines of its rows, under this header."""
+    def _has_values_in(self, row: Row, used: Collection[int]) -> bool:
+        """Whether a row is data as far as the `used` columns go, be it with a mistyped number."""
+        sound = (
+            row.kinds[at : at + 1] != TEXT or _MISTYPED.fullmatch(row.cells[at])
+            for at in self.typical.values.intersection(used)
+        )
+        return bool(row.values) and len(row.cells) >= len(self.typical.cells) and all(sound)
+
+    def data(self, header: Header, used: Collection[int]) -> np.ndarray:
+        """The lines of its rows, under this header, for a fit of the `used` columns."""
         lines, first, last = self.lines, int(self.solid[0]), int(self.solid[-1])
         for line in range(header.line + 1, first):
             row = lines.row(line)
@@ -155,7 +172,8 @@ class Block:
                 first = min(first, line)
         for line in range(last + 1, self.end):
             row = lines.row(line)
-            if self._is_label(row) or (not row.comment and row.cells and self._leads(row)):
+            goes_on = self._leads(row) or (line == last + 1 and self._has_values_in(row, used))
+            if self._is_label(row) or (not row.comment and row.cells and goes_on):
                 last = line
         kept = lines.flags(
             bool(row.cells) and (not row.comment or self._is_label(row)) for row in lines.forms
@@ -164,9 +182,7 @@ class Block:
         return first + np.flatnonzero(kept[first : last + 1])
 
     def _is_label(self, row: Row) -> bool:
-        """Whether a seeming comment is the row of a sample named like "#3"."""
-        named = bool(row.values) and bool(re.match(r"#\w", row.cells[0]))
-        return self.labelled and named and len(row.cells) == len(self.typical.cells)
+        return self.labelled and row.is_numbered and len(row.cells) == len(self.typical.cells)
 
 
 def _goes_on(lines: Lines, before: np.ndarray, after: int) -> bool:
@@ -181,26 +197,63 @@ def _goes_on(lines: Lines, before: np.ndarray, after: int) -> bool:
     return first < second < third and third - second < 5 * (second - first)
 
 
+def _names(row: Row, below: Row, separator: str) -> bool:
+    """Whether a row without values names the columns of the one `below`. A sample may have none."""
+    if row.comment:
+        row = row.uncommented(separator)
+        if len(row.cells) != len(below.cells) or row.values:
+            return False
+    elif len(row.cells) == 1:
+        return bool(re.fullmatch(r"\[.*\]", row.cells[0]))  # a section
+    texts = {row.cells[at] for at in below.values if row.kinds[at : at + 1] == TEXT}
+    return sum(not _VALUE_LIKE.fullmatch(text) for text in texts) >= min(2, len(below.values))
+
+
+def _heads(lines: Lines, valued: np.ndarray) -> np.ndarray:
+    """For each line, whether it could be the header of the next of the `valued` ones."""
+    heads = lines.flags(
+        TEXT in row.kinds and (row.comment or not row.values) for row in lines.forms
+    )
+    heads[valued[-1] :] = False
+    places = np.flatnonzero(heads)
+    pairs = np.stack([lines.form[places], lines.form[valued[np.searchsorted(valued, places)]]], 1)
+    pairs, pair = np.unique(pairs, axis=0, return_inverse=True)
+    names = [_names(lines.forms[own], lines.forms[below], lines.separator) for own, below in pairs]
+    heads[places] = np.array(names, bool)[pair.ravel()]
+    return heads
+
+
 def _stretches(lines: Lines) -> Iterator[np.ndarray]:
     """The lines that hold values, cut where a header or a change of width begins another table."""
     valued = np.flatnonzero(lines.flags(bool(r.values) and not r.comment for r in lines.forms))
     if not valued.size:
         return
     span = lines.flags(len(row.cells) if lines.from_cells else row.span for row in lines.forms)
-    heads = lines.flags(
-        not row.values and not row.comment and len(set(row.cells) - {""}) > 1 and TEXT in row.kinds
-        for row in lines.forms
-    )
+    heads, comments = _heads(lines, valued), lines.flags(row.comment for row in lines.forms)
     blanks = lines.flags(not row.cells for row in lines.forms)
-    headed, parted = (np.diff(np.cumsum(flags)[valued]) > 0 for flags in (heads, blanks))
-    cuts = 1 + np.flatnonzero(headed | (parted & (np.diff(span[valued]) != 0)))
-    start, spans = 0, set(span[valued[: cuts[0] if cuts.size else 0]].tolist())
+    headed, remarked, parted = (
+        np.diff(np.cumsum(flags)[valued]) > 0
+        for flags in (heads & ~comments, heads & comments, blanks)
+    )
+
+    def own_span(first: int) -> set[int]:
+        """Rows may leave out a last, empty cell that their header names."""
+        above = valued[first] - 1
+        return {int(span[above])} if above >= 0 and heads[above] and not comments[above] else set()
+
+    cuts = 1 + np.flatnonzero(headed | (parted & (remarked | (np.diff(span[valued]) != 0))))
+    start, spans = 0, own_span(0) | set(span[valued[: cuts[0] if cuts.size else 0]].tolist())
     for cut, following in zip(cuts, [*cuts[1:], len(valued)], strict=False):
         later = set(span[valued[cut:following]].tolist())
-        note = not parted[cut - 1] and _goes_on(lines, valued[start:cut], int(valued[cut]))
-        if (headed[cut - 1] and not note) or not spans & later:
+        surely = headed[cut - 1] and parted[cut - 1]
+        maybe = headed[cut - 1] or remarked[cut - 1]
+        if (
+            surely
+            or not spans & later
+            or (maybe and not _goes_on(lines, valued[start:cut], int(valued[cut])))
+        ):
             yield valued[start:cut]
-            start, spans = int(cut), set()
+            start, spans = int(cut), own_span(int(cut))
         spans |= later
     yield valued[start:]
 

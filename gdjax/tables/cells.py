@@ -13,8 +13,10 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "n.a.", "null", "#n
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = rf"\d{{1,4}}([-/. ])(?:\d\d?(?! )|{_MONTH})\1\d{{1,4}}|{_MONTH}(?: \d\d?,)? \d{{4}}"
 CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
+DURATION = r"-?\d+ days?(?:,? \+?\d+:\d\d:\d\d(?:\.\d+)?)?"  # as pandas and Python write one
 DATE = re.compile(
-    rf"(?:{_DAY})(?:(?:T|,? +){CLOCK} ?(?:Z|UTC|[-+]\d\d:?\d\d)?)?|{CLOCK}|\d{{4}}-\d\d", re.I
+    rf"(?:{_DAY})(?:(?:T|,? +){CLOCK} ?(?:Z|UTC|[-+]\d\d:?\d\d)?)?|{CLOCK}|\d{{4}}-\d\d|{DURATION}",
+    re.I,
 )
 _GAPS = " '\u2019\u00a0\u2009\u202f"  # these can only group thousands
 _SIGNS = str.maketrans("\u2212\u2013dD", "--ee", _GAPS + "%")
@@ -26,6 +28,8 @@ _NUMBER = {
     )
     for mark, group, fraction in [(".", ",", r"\.[0-9]*"), (",", ".", ",[0-9]+")]
 }
+# Punctuation with a meaning, as in CD4+, G'' and ±y.
+_SIGN = re.compile(r"""[+±%*'"\u2032\u2033]|^[-\u2212]|(?<=\S)[-\u2212](?!\w)""")
 _TRAILING_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])$")
 
 
@@ -37,9 +41,13 @@ def matching_names(name: str, names: list[str], loosely: bool = True) -> list[st
     exact = [known for known in names if known == name]
     if exact or not loosely or not (key := fold(name)):
         return exact
-    return [known for known in names if fold(known) == key] or [
-        known for known in names if fold(_TRAILING_UNIT.sub("", known)) == key
-    ]
+    signs = _SIGN.findall(name)
+    whole, bare = ({n: n for n in names}, {n: _TRAILING_UNIT.sub("", n) for n in names})
+    for forms, strict in (whole, True), (bare, True), (whole, bool(signs)), (bare, bool(signs)):
+        alike = (known for known in names if fold(forms[known]) == key)
+        if found := [n for n in alike if not strict or _SIGN.findall(forms[n]) == signs]:
+            return found
+    return []
 
 
 def is_number(cell: str) -> bool:

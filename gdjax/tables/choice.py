@@ -22,6 +22,14 @@ class Choice(NamedTuple):
             return default_names(sum(map(bool, self.block.typical.cells)))
         return self.header.row.cells
 
+    def places(self, names: Collection[str]) -> Collection[int]:
+        """The columns with these names; or all, where the names do not settle what is used."""
+        found = {match for name in names for match in matching_names(name, self.names)}
+        width = len(self.block.typical.cells)
+        if len(found) < 2 or len(self.names) != width:
+            return range(width)
+        return [at for at, name in enumerate(self.names) if name in found]
+
     def hits(self, names: Collection[str], loosely: bool = True) -> int:
         return sum(bool(matching_names(name, self.names, loosely)) for name in names)
 
@@ -67,4 +75,4 @@ def choose(
             f"rows {best.block.solid[0] + 1} and {rivals[0].solid[0] + 1} begin two tables with the"
             " same columns. Keep one, or remove what stands between them."
         )
-    return best, [block for block, _ in others if block.typical.values == best.block.typical.values]
+    return best, [block for block, _ in others if block.typical.values >= best.block.typical.values]

@@ -9,10 +9,29 @@ import numpy as np
 import pandas as pd
 
 from gdjax.errors import Error
-from gdjax.tables.cells import CLOCK, DATE, MISSING
+from gdjax.tables.cells import CLOCK, DATE, DURATION, MISSING
 
 _DAY = pd.Timedelta(days=1)
 _NO_DATE = pd.Timestamp("1970-01-01", tz="UTC")  # the day of a time that has none
+
+
+def _kind(origin: str) -> str:
+    """An origin is a date, a time of day, or "0" for durations, which have a zero of their own."""
+    return "dates" if "-" in origin else "times of day" if ":" in origin else "durations"
+
+
+def _moment(origin: str) -> pd.Timestamp:
+    if _kind(origin) == "dates":
+        return pd.Timestamp(origin, tz="UTC")
+    return _NO_DATE + pd.Timedelta(origin)
+
+
+def share_origins(x: dict[str, np.ndarray], origins: dict[str, str]) -> None:
+    """Move variables of one kind to the first one's origin, so that their differences hold."""
+    firsts: dict[str, str] = {}
+    for name, own in origins.items():
+        origins[name] = firsts.setdefault(_kind(own), own)
+        x[name] = x[name] + (_moment(own) - _moment(origins[name])) / _DAY
 
 
 def holds_times(values: np.ndarray) -> bool:
@@ -31,10 +50,10 @@ def _clock_times(texts: pd.Series, where: Callable[[int], str]) -> pd.Series:
     hours = hours.where(parts[3] == "", hours % 12 + 12 * (parts[3] == "p"))
     steps = hours.dropna().diff()
     for at in steps.index[steps < -12][:1]:
-        raise Error(
-            f"{where(at)}: {texts[at]!r} may be on the next day. Add the dates.",
-            "data",
-        )
+        raise Error(f"{where(at)}: {texts[at]!r} may be on the next day. Add the dates.", "data")
+    if (parts[3] == "").all() and hours.between(1, 12).all():
+        for at in steps.index[steps < -5][:1]:
+            raise Error(f"{where(at)}: {texts[at]!r} may be past noon. Add AM or PM.", "data")
     return _NO_DATE + pd.to_timedelta((hours * 60 + minutes) * 60 + seconds, unit="s")
 
 
@@ -63,6 +82,15 @@ def _dates(texts: pd.Series, where: Callable[[int], str]) -> pd.Series:
             " 2024-01-31.",
             "data",
         )
+    if texts.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d(?!\d)").all():
+        span, other = (t.max() - t.min() for t in (times, read(format="mixed", yearfirst=True)))
+        if span > 50 * 365 * _DAY or other < span / 2:
+            at = numeric.index[0]
+            raise Error(
+                f"{where(at)}: in dates like {texts[at]!r}, the year is ambiguous. Write them as"
+                " 2024-01-31.",
+                "data",
+            )
     return times
 
 
@@ -70,9 +98,9 @@ def to_days(
     values: np.ndarray, where: Callable[[int], str], origin: str | None = None
 ) -> tuple[np.ndarray, str]:
     """Days since `origin`, or else since the first value; and that origin. A gap is NaN."""
-    series = pd.Series(values.ravel())
+    series, kind = pd.Series(values.ravel()), "dates"
     if values.dtype.kind == "m":
-        times = _NO_DATE + series
+        times, kind = _NO_DATE + series, "durations"
     elif values.dtype.kind == "M":
         times = series.dt.tz_localize("UTC")
     else:
@@ -80,9 +108,13 @@ def to_days(
         texts = texts[~texts.str.lower().isin(MISSING)]
         for at in texts.index[~texts.map(DATE.fullmatch).astype(bool)][:1]:
             raise Error(f"{where(at)}: {texts[at][:60]!r} is not a date or a time.", "data")
-        clock = texts.str.fullmatch(CLOCK, flags=re.I).all()
         try:
-            times = (_clock_times if clock else _dates)(texts, where)
+            if texts.str.fullmatch(CLOCK, flags=re.I).all():
+                times, kind = _clock_times(texts, where), "times of day"
+            elif texts.str.fullmatch(DURATION, flags=re.I).all():
+                times, kind = _NO_DATE + pd.to_timedelta(texts, errors="coerce"), "durations"
+            else:
+                times = _dates(texts, where)
         except (OverflowError, pd.errors.OutOfBoundsTimedelta, pd.errors.OutOfBoundsDatetime):
             raise Error(f"{where(texts.index[0])}: the times are out of range.", "data") from None
         for at in times.index[times.isna()][:1]:
@@ -90,6 +122,10 @@ def to_days(
         times = times.reindex(series.index)
     if not times.count():
         return np.full(values.shape, np.nan), origin or ""
-    start = times.dropna().iloc[0] if origin is None else pd.Timestamp(origin, tz="UTC")
-    days = ((times - start) / _DAY).to_numpy(float).reshape(values.shape)
-    return days, str(start.tz_localize(None))
+    if origin is None:
+        first = times.dropna().iloc[0]
+        of_day = str(first - _NO_DATE).removeprefix("0 days ")
+        origin = {"durations": "0", "times of day": of_day}.get(kind, str(first.tz_localize(None)))
+    elif _kind(origin) != kind:
+        raise Error(f"x was fitted as {_kind(origin)}, and is now {kind}.", "x")
+    return ((times - _moment(origin)) / _DAY).to_numpy(float).reshape(values.shape), origin

@@ -17,7 +17,7 @@ from gdjax.tables.cells import DATE, MISSING, decimal_marks, is_number
 NUMBER, TIME, TEXT, EMPTY = "ndt."
 _SAMPLE = 500  # lines on which the separator and the decimal mark are judged
 # #N/A and #DIV/0! are a spreadsheet's cells, so they start a row of data.
-_COMMENT = re.compile(r'\s*"?(#(?!N/?[AV]\b|[A-Z/0]+[!?])|%+\s|//|```)')
+_COMMENT = re.compile(r'\s*"?(#(?!N/?[AV]\b|[A-Z/0]+[!?])|%+\s|;+\s|//|```)')
 _WORD = re.compile(r'"[^"]*"|[^ \t]+(?:[ \t]+[(\[][^)\]]*[)\]])?')  # "Time (s)" is one name
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _GAPS = [spelling for gap in MISSING for spelling in (gap, gap.upper())] + ["NaN"]
@@ -31,7 +31,9 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, text: str, separator: str) -> "Row":
-        comment = bool(_COMMENT.match(text))
+        comment = bool(_COMMENT.match(text)) and not text.lstrip().startswith(
+            separator.strip() or "\n"
+        )
         if separator == " ":
             cells = [word.strip('"') for word in _WORD.findall(text)]
         elif '"' in text and len(text) < csv.field_size_limit():
@@ -48,8 +50,13 @@ class Row(NamedTuple):
         """The columns in which it has a number or a date."""
         return frozenset(at for at, kind in enumerate(self.kinds) if kind in (NUMBER, TIME))
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether a seeming comment may be the row of a sample named like "#3"."""
+        return bool(self.values) and bool(re.match(r"#\d", self.cells[0]))
+
     def uncommented(self, separator: str) -> "Row":
-        cells = [_COMMENT.sub("", self.cells[0], 1).lstrip("# "), *self.cells[1:]]
+        cells = [_COMMENT.sub("", self.cells[0] + " ", 1).lstrip("#").strip(), *self.cells[1:]]
         if separator == " " or len(cells) == 1:
             cells = _WORD.findall(" ".join(cells))
         return Row(cells, "".join(map(_kind, cells)), len(cells), True)
@@ -63,7 +70,8 @@ def _kind(cell: str) -> str:
 
 def _merit(sample: list[str], separator: str) -> tuple[bool, bool, int]:
     """The right separator frees values in most rows, fits a header, and frees most digits."""
-    rows = [row for text in sample if not (row := Row.of(text, separator)).comment]
+    rows = [Row.of(text, separator) for text in sample]
+    rows = [row for row in rows if not row.comment or row.is_numbered]
     valued = [row for row in rows if row.values]
     wide = [row for row in valued if len(row.cells) > 1]
     if 2 * len(wide) <= len(valued):
@@ -126,6 +134,8 @@ class Lines:
         texts, form = raw.split(b"\n"), pd.factorize(np.array(_outlines(raw), object))[0]
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(form), prepend=-1))
         forms = [Row.of(texts[at].decode(), separator) for at in firsts]
+        if not any(row.values and not row.comment for row in forms):  # samples named #1, #2, ...
+            forms = [row._replace(comment=False) if row.is_numbered else row for row in forms]
         return cls(texts, separator, form, forms, from_cells)
 
     def row(self, line: int) -> Row:

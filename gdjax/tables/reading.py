@@ -1,8 +1,9 @@
 """A file or a frame becomes a table."""
 
 import os
+import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -12,10 +13,13 @@ import pandas as pd
 from gdjax.errors import Error
 from gdjax.tables import sources
 from gdjax.tables.blocks import Block, Header, default_names
+from gdjax.tables.cells import matching_names
 from gdjax.tables.choice import choose
 from gdjax.tables.lines import TIME, Lines
 from gdjax.tables.sources import Columns
 from gdjax.tables.table import Table
+
+_FACTOR = re.compile(rb"\s*1\.0+e[-+]\d+ \*\s*")
 
 
 def _is_counter(cells: np.ndarray) -> bool:
@@ -77,7 +81,8 @@ class Source:
 
     label: str
     name: str | None  # of the file, if its rows are lines
-    content: Lines | Columns
+    content: dict[str, Lines] | Columns
+    index: Columns  # a frame's, if it has a name
 
     @classmethod
     def of(cls, data: Any) -> "Source":
@@ -88,29 +93,72 @@ class Source:
         label = os.fspath(data) if is_file else "data"
         try:
             content = sources.from_file(data) if is_file else sources.from_memory(data)
+            named = isinstance(data, pd.DataFrame) and all(data.index.names)
+            index = sources.from_memory(data.index.to_frame()) if named else []
         except Error as error:
             raise Error(f"Cannot read {label}: {error}", "data") from None
-        return cls(label, sources.file_name(data) if isinstance(content, Lines) else None, content)
+        name = sources.file_name(data) if isinstance(content, dict) else None
+        return cls(label, name, content, index)
 
     def table(self, wanted: Collection[str] = (), likely: Collection[str] = ()) -> Table:
         """The longest block of like rows that has the `wanted` columns, or else `likely` ones."""
-        if not isinstance(self.content, Lines):
-            names, columns = map(list, zip(*self.content, strict=True))
-            return Table(self.label, names, columns, np.arange(len(columns[0])))
-        try:
-            return self._from_lines(self.content, wanted, likely)
-        except Error as error:
-            raise Error(f"Cannot read {self.label}: {error}", "data") from None
+        if isinstance(self.content, dict):
+            return self._from_sheets(self.content, wanted, likely)
+        own = [name for name, _ in self.content]
+        lacking = [name for name in [*wanted, *likely] if not matching_names(name, own)]
+        index = [
+            (name, cells)
+            for name, cells in self.index
+            if name not in own
+            and (len(own) == 1 or any(matching_names(n, [name]) for n in lacking))
+        ]
+        names, columns = map(list, zip(*index, *self.content, strict=True))
+        return Table(self.label, names, columns, np.arange(len(columns[0])))
+
+    def _from_sheets(
+        self, sheets: dict[str, Lines], wanted: Collection[str], likely: Collection[str]
+    ) -> Table:
+        """That of the first sheet with the most of the columns."""
+        tables, failures = {}, []
+        for sheet, lines in sheets.items():
+            try:
+                tables[sheet] = self._from_lines(lines, wanted, likely)
+            except Error as error:
+                failures.append(f"in the sheet {sheet!r}, " * (len(sheets) > 1) + str(error))
+        if not tables:
+            raise Error(f"Cannot read {self.label}: {failures[0]}", "data")
+
+        def hits(sheet: str) -> list[int]:
+            table = tables[sheet]
+            own = table.names if table.headed else []
+            return [sum(bool(matching_names(n, own)) for n in some) for some in (wanted, likely)]
+
+        best = max(tables, key=hits)
+        rivals = [sheet for sheet in tables if sheet != best and hits(sheet) == hits(best)]
+        doubts = [
+            f"The sheet {sheet!r} holds another table, which was not read." for sheet in rivals[:1]
+        ]
+        doubts += [f"A sheet could not be read: {failure}" for failure in failures[:1]]
+        table = replace(tables[best], doubts=(*tables[best].doubts, *doubts))
+        return replace(table, sheet=best) if len(sheets) > 1 else table
 
     def _from_lines(self, lines: Lines, wanted: Collection[str], likely: Collection[str]) -> Table:
-        (block, header), others = choose(lines, wanted, likely)
-        if not (data := block.data(header)).size:
+        choice, others = choose(lines, wanted, likely)
+        block, header = choice
+        if not (data := block.data(header, choice.places([*wanted, *likely]))).size:
             raise Error(f"there are no rows under the header in row {header.line + 1}.")
+        for line in range(max(0, data[0] - 3), data[0]):
+            if _FACTOR.fullmatch(lines.texts[line]):
+                raise Error(
+                    f"row {line + 1} is a factor for the rows below, which are rounded for display."
+                    " Save the numbers themselves, as MATLAB's writematrix does."
+                )
         marks = lines.marks(data)
         names, columns = map(list, zip(*_named_columns(block, header, data, marks), strict=True))
         hint = f" The header was read from row {header.line + 1}." if header.line > 0 else ""
         if header.row is None:
             hint = f" No header was found: row {data[0] + 1} holds values, so it is data."
         unread = ", ".join(f"{b.solid[0] + 1} to {b.solid[-1] + 1}" for b in others[:3])
-        semicolons = lines.separator == ";"
-        return Table(self.label, names, columns, data + 1, marks, semicolons, hint, unread)
+        doubts = (f"Lines {unread} hold another table, which was not read.",) * bool(others)
+        semicolons, headed = lines.separator == ";", header.row is not None
+        return Table(self.label, names, columns, data + 1, marks, semicolons, hint, headed, doubts)

@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import lzma
@@ -40,6 +41,8 @@ def file_name(source: str | os.PathLike[str]) -> str:
 
 def from_memory(source: Any) -> Columns:
     """The columns of a dict, or of a frame of pandas, polars or Arrow."""
+    if hasattr(type(source), "collect"):
+        raise Error("it is a lazy frame. Pass frame.collect().")
     if isinstance(source, Mapping | pd.DataFrame):
         given = list(source.items())
     elif hasattr(source, "columns") and hasattr(source, "schema"):
@@ -72,10 +75,13 @@ def from_memory(source: Any) -> Columns:
 def spell(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return str(int(value))
+    if isinstance(value, datetime.timedelta):
+        return str(pd.Timedelta(value))
     return "" if value is None else str(value)
 
 
-def from_file(source: str | os.PathLike[str]) -> Lines | Columns:
+def from_file(source: str | os.PathLike[str]) -> dict[str, Lines] | Columns:
+    """The lines of each sheet by its name, which a text file lacks; or typed columns."""
     raw = _download(str(source)) if _is_url(source) else _load(Path(os.path.expanduser(source)))
     for start, library in _PACKED.items():
         if raw.startswith(start):
@@ -83,13 +89,7 @@ def from_file(source: str | os.PathLike[str]) -> Lines | Columns:
     if raw.startswith(b"PAR1"):
         return from_memory(_read_parquet(raw))
     if raw.startswith(b"PK\x03\x04"):
-        grid, text = _read_workbook(raw), io.StringIO()
-        width = max(map(len, grid))
-        rows = (
-            [" ".join(cell.split()) for cell in row] + [""] * (width - len(row)) for row in grid
-        )
-        csv.writer(text, "excel-tab").writerows(rows)
-        return Lines.of(text.getvalue(), from_cells=True)
+        return {name: _as_lines(grid) for name, grid in _read_workbook(raw).items()}
     if raw.startswith(b"\xd0\xcf\x11\xe0"):
         raise Error("it is an old .xls workbook, or has a password. Save it as .xlsx or CSV.")
 
@@ -103,7 +103,14 @@ def from_file(source: str | os.PathLike[str]) -> Lines | Columns:
         )
     if re.match(r"\s*<(!doctype|html|\?xml)", decoded, re.I):
         raise Error("it is a web page or XML, not a table. Use the raw CSV or .xlsx file.")
-    return Lines.of(decoded)
+    return {"": Lines.of(decoded)}
+
+
+def _as_lines(grid: list[list[str]]) -> Lines:
+    text, width = io.StringIO(), max(map(len, grid))
+    rows = ([" ".join(cell.split()) for cell in row] + [""] * (width - len(row)) for row in grid)
+    csv.writer(text, "excel-tab").writerows(rows)
+    return Lines.of(text.getvalue(), from_cells=True)
 
 
 def _unpack(raw: bytes, library: Any) -> bytes:
@@ -173,8 +180,8 @@ def _download(url: str) -> bytes:
         raise Error(f"the download failed ({error}). Check the address.") from None
 
 
-def _read_workbook(raw: bytes) -> list[list[str]]:
-    """The cells of the first visible sheet that holds a number."""
+def _read_workbook(raw: bytes) -> dict[str, list[list[str]]]:
+    """The cells of each visible sheet that holds a number."""
     import openpyxl
 
     try:
@@ -185,15 +192,14 @@ def _read_workbook(raw: bytes) -> list[list[str]]:
                 openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=data_only)
                 for data_only in (True, False)
             )
-            for sheet in formulas.worksheets:
-                if sheet.sheet_state == "visible":
-                    grid = _read_sheet(sheet, values[sheet.title])
-                    if any(is_number(cell) for row in grid for cell in row):
-                        return grid
+            visible = (sheet for sheet in formulas.worksheets if sheet.sheet_state == "visible")
+            grids = {sheet.title: _read_sheet(sheet, values[sheet.title]) for sheet in visible}
     except Error:
         raise
     except Exception as error:  # openpyxl has no exception type for a damaged file
         raise Error(f"it is not a readable .xlsx workbook ({error}). Save it as CSV.") from None
+    if found := {n: g for n, g in grids.items() if any(is_number(c) for row in g for c in row)}:
+        return found
     raise Error("no sheet holds any numbers.")
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from gdjax.errors import Error, suggest
 from gdjax.tables import dates, sources
-from gdjax.tables.cells import matching_names, to_numbers
-from gdjax.tables.totals import summary_rows
+from gdjax.tables.cells import is_number, matching_names, to_numbers
+from gdjax.tables.totals import MOST_SEARCHED, summary_rows
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Table:
     marks: set[str] = field(default_factory=set)
     semicolons: bool = False
     hint: str = ""  # where the names came from, for when one is not found
-    unread: str = ""  # other lines that look like rows of it
+    headed: bool = True  # or the names are the default ones
+    doubts: tuple[str, ...] = ()  # about what else the file holds
+    sheet: str = ""  # its name, in a workbook that has several
 
     def find(self, name: str, loosely: bool = True) -> str | None:
         """The column called `name`. Loosely, case, punctuation and a unit may differ."""
@@ -63,9 +65,20 @@ class Table:
         cells = self._cells(name)[0]
         return cells.dtype.kind == "O" and any(str(cell).endswith("%") for cell in cells[:100])
 
-    def summary_rows(self, values: np.ndarray) -> int:
-        """How many of the last rows hold totals or means of these columns' (row, column) values."""
-        texts = (_as_text(cells[-100:]) for cells in self.columns if cells.dtype.kind == "O")
+    def doubt_about_marks(self, name: str) -> str | None:
+        """Between semicolons, a point often groups thousands."""
+        cells = self._cells(name)[0]
+        if not self.semicolons or self.marks or cells.dtype.kind != "O":
+            return None
+        pointed = next((cell for cell in _as_text(cells[:500]) if "." in cell), "")
+        if not is_number(pointed):
+            return None
+        return f"In {pointed!r} the point was read as decimal. If it groups thousands, remove it."
+
+    def summary_rows(self, values: np.ndarray) -> np.ndarray:
+        """Which rows hold totals or means of the others, in these (row, column) values."""
+        tail = slice(-100 if len(values) > MOST_SEARCHED else 0, None)
+        texts = (_as_text(cells[tail]) for cells in self.columns if cells.dtype.kind == "O")
         labels = next((t for t in texts if any(text[:1].isalpha() for text in t[-8:])), [])
         with np.errstate(all="ignore"):
             return summary_rows(values, labels)

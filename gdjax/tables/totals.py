@@ -1,11 +1,13 @@
-"""Rows of totals, means and the like under the data, told by their values in any language."""
+"""Rows of totals, means and the like among the data, told by their values in any language."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-_MOST_ROWS, _FEWEST_ABOVE = 8, 3
+MOST_SEARCHED = 10_000  # rows of a table that is searched throughout
+_MOST_ROWS, _FEWEST_ABOVE = 12, 3
+_ROUNDED = 1e-3  # how far a total of rounded values may be off
 _NAMES = re.compile(
     r"(grand |sub)?total|sum|mean|average|avg|median|s\.?d\.?|st\w*\.? ?dev\w*", re.I
 )
@@ -33,16 +35,17 @@ def _stands_out(label: str, others: Sequence[str]) -> bool:
     return outline(label) not in set(map(outline, others))
 
 
-def summary_rows(values: np.ndarray, labels: Sequence[str]) -> int:
+def _last_rows(values: np.ndarray, labels: Sequence[str]) -> int:
     """How many of the last rows of (row, column) sum up the others. `labels` are the last ones'."""
     named = 0
     while named < len(labels) - _FEWEST_ABOVE and _NAMES.fullmatch(labels[-1 - named].strip(" :")):
         named += 1
+    named -= named == 1 and len(labels[-1]) == 2  # a lone SD may be a place or a person
     for count in range(min(_MOST_ROWS, len(values) - _FEWEST_ABOVE), named, -1):
         # A long column's last rows cannot sum it up unless they differ from the rows before them.
         above, rows = values[:-count], values[-count:]
         if (
-            len(values) > 10_000
+            len(values) > MOST_SEARCHED
             and not labels
             and not (np.abs(rows) > 10 * np.abs(above[-1])).any()
         ):
@@ -54,11 +57,62 @@ def summary_rows(values: np.ndarray, labels: Sequence[str]) -> int:
         equal = (np.abs(rows[:, None] - known) <= slack[:, None]) | ~filled[:, None]
         telling = (filled & (np.ptp(known[-3:-1], axis=0) > 10 * slack)).sum(axis=1) > 1
         matches = equal.all(axis=2) & filled.any(axis=1)[:, None]
-        if not (matches.any(axis=1) | ~filled.any(axis=1)).all():
+        agree = matches.any(axis=1) | ~filled.any(axis=1)
+        # Rows such as a range or a quartile may follow those that are known.
+        first_named = bool(labels) and _NAMES.fullmatch(labels[-count].strip(" :"))
+        most = agree[0] and (first_named or matches.any(axis=1).sum() >= max(2, count / 2))
+        if not (agree.all() or most):
             continue
-        odd = bool(labels) and all(_stands_out(text, labels[:-count]) for text in labels[-count:])
+        told = [text for text, known in zip(labels[-count:], agree, strict=False) if known]
+        odd = bool(labels) and all(
+            _stands_out(text, labels[:-count]) for text in told if "%" not in text
+        )
         # With few rows, 1 + 2 + 3 = 6 can be chance.
         unlikely = (matches[:, :-5].any(axis=1) & telling).any() and len(above) > 4
         if odd or (unlikely and not matches[0, -3:-1].any()):
             return count
     return named
+
+
+def _inner_totals(values: np.ndarray, labels: Sequence[str]) -> list[int]:
+    """The rows that are the sum of those since the last such row, or a first that sums up all."""
+    values, start = np.nan_to_num(values), 0
+    found: list[int] = []
+    sums = np.cumsum(np.vstack([0 * values[0], values]), axis=0)
+
+    def equal(rows: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        return (np.abs(rows - totals) <= _ROUNDED * np.abs(totals)).all(axis=-1) & totals.any(-1)
+
+    def is_told(at: int) -> bool:
+        unlike = [text for text in set(labels) if text != labels[at]]
+        named = "total" in labels[at].casefold() or _NAMES.fullmatch(labels[at].strip(" :"))
+        return bool(
+            named
+            or (labels.count(labels[at]) > 1 and len(unlike) and _stands_out(labels[at], unlike))
+        )
+
+    if equal(values[0], sums[-1] - values[0]) and (
+        is_told(0) or _stands_out(labels[0], labels[1:])
+    ):
+        return [0]
+    while True:
+        hits = (
+            start
+            + 2
+            + np.flatnonzero(equal(values[start + 2 :], sums[start + 2 : -1] - sums[start]))
+        )
+        if (at := next(filter(is_told, hits[:_MOST_ROWS].tolist()), None)) is None:
+            return found
+        found.append(at)
+        start = at + 1
+
+
+def summary_rows(values: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """Which rows of (row, column) sum up the others. `labels` are all rows', or the last ones'."""
+    found = np.zeros(len(values), bool)
+    if len(labels) == len(values) > _FEWEST_ABOVE:
+        found[_inner_totals(values, labels)] = True
+        labels = [text for text, total in zip(labels, found, strict=True) if not total]
+    rest = np.flatnonzero(~found)
+    found[rest[len(rest) - _last_rows(values[rest], labels) :]] = True
+    return found
