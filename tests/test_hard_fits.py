@@ -173,3 +173,21 @@ def test_equal_fits_that_are_no_swap_are_twins_too_but_flipped_signs_are_not():
     [twin] = first.twins
     assert second.params == approx(first.params) and abs(twin["q"] * first.params["q"]) == approx(1)
     assert not gdjax.fit("gaussian", x, wobbled(np.exp(-(x**2)))).twins
+
+
+@pytest.mark.parametrize("model", ["a*sin(2*pi*f*x + p)", "a*sin(2*pi*f*x) + p*cos(2*pi*f*x)"])
+def test_a_tone_is_found_near_its_guess_though_another_is_stronger(model):
+    x = np.linspace(0, 20, 1500)
+    y = np.sin(2 * np.pi * 25 * x + 1) + 2 * np.sin(2 * np.pi * 11 * x)
+    assert gdjax.fit(model, x, y, guess={"f": 24.6}).params["f"] == approx(25, rel=1e-4)
+    astray = gdjax.fit(model, x, y, guess={"f": 24.2, "a": 1, "p": 0.1})
+    assert "no more than noise" in " ".join(astray.notes)
+
+
+def test_a_unix_time_is_printed_with_the_digits_that_matter():
+    x = 1.7e9 + np.linspace(0, 500, 100)
+    y = wobbled(np.exp(-(((x - 1700000234.5) / 20) ** 2)))
+    guess = {"a": 1, "m": 1700000230, "w": 20}
+    assert "1700000234." in str(gdjax.fit("a*exp(-((x - m)/w)**2)", x, y, guess=guess))
+    found = gdjax.minimize("(x - 1700000234.5)**2", bounds=(x[0], x[-1]), starts=16)
+    assert "1700000234.5" in str(found)

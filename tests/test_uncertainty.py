@@ -286,3 +286,54 @@ def test_a_comparison_gives_each_model_its_own_names_and_says_which_one_failed()
         gdjax.compare(["linear", FORMULA], T, DECAY, guess={"kk": 1})
     with pytest.raises(gdjax.Error, match=r"model a\*log\(x\): .* row 0 .* x = 0"):
         gdjax.compare(["linear", "a*log(x)"], T, DECAY)
+
+
+LINE = 1 + 2 * T + np.random.default_rng(0).normal(0, 0.1, 40)
+
+
+def test_cauchy_is_not_led_astray_by_a_stretch_of_bad_rows_or_one_far_out():
+    dropout, far = np.where(T > 3.7, 0, LINE), np.where(np.arange(40) == 7, -999, T)
+    clean = gdjax.fit("a + b*x", T, LINE, sigma=0.1)
+    for x, y in (T, dropout), (far, LINE):
+        found = gdjax.fit("a + b*x", x, y, loss="cauchy", sigma=0.1)
+        assert found.params == approx(clean.params, abs=0.05)
+    assert found.stderr == approx(clean.stderr, rel=0.1)
+    for guess in None, {"a": 1, "b": 2}:
+        fits = gdjax.fit_many("a + b*x", T, [dropout, LINE], loss="cauchy", sigma=0.1, guess=guess)
+        assert fits.params["b"] == approx([2, 2], abs=0.05)
+
+
+def test_a_poisson_fit_may_predict_zero_but_not_run_off_to_it():
+    x, counts = np.arange(11.0), np.array([0, 0, 1, 3, 2, 5, 4, 8, 7, 9, 12])
+    found = gdjax.fit("a + b*x", x, counts, loss="poisson")
+    assert found.success and found.params == approx({"a": 0, "b": 51 / 55}, abs=1e-7)
+    assert found.predict(x).min() == 0 and "count of zero" in found.notes[0]
+    assert 0.3 < found.interval(method="profile")["a"][1] < 2
+    assert not gdjax.fit("exp(a + b*x)", 1.0 * (x < 2), counts, loss="poisson").success
+
+
+def test_low_counts_that_vary_too_much_get_a_note():
+    generator = np.random.default_rng(1)
+    for rates, told in (0.1 * generator.gamma(0.1, 10, 2000), True), (np.full(2000, 0.1), False):
+        x, guess = np.linspace(0, 1, 2000), {"a": 0, "b": 0}
+        found = gdjax.fit("exp(a + b*x)", x, generator.poisson(rates), loss="poisson", guess=guess)
+        assert any("times as much" in note for note in found.notes) == told
+
+
+def test_a_band_is_infinite_only_where_the_data_say_nothing():
+    found = gdjax.fit("a + b*x + c*z", {"x": T, "z": 2 * T}, LINE)
+    low, high = found.band({"x": np.array([1.0, 1.0]), "z": np.array([2.0, 0.0])})
+    assert (low[0], high[0]) == approx(gdjax.fit("a + b*x", T, LINE).band(1.0))
+    assert (low[1], high[1]) == (-np.inf, np.inf)
+
+
+def test_many_fits_name_the_data_sets_to_doubt():
+    ys = np.array([DECAY, np.where(np.arange(40) == 20, 9, DECAY), DECAY + np.sin(4 * T), DECAY])
+    notes = " ".join(gdjax.fit_many(FORMULA, T, ys, guess=GUESS).notes)
+    assert "(1): One value is far" in notes and "(2): Neighbouring" in notes
+    assert not gdjax.fit_many(FORMULA, T, ys[[0, 3]], guess=GUESS).notes
+
+
+def test_one_data_set_in_any_order_is_searched_on_its_own_values():
+    fits = gdjax.fit_many(FORMULA, T[::-1], DECAY[None, ::-1])
+    assert fits.params["k"] == approx([gdjax.fit(FORMULA, T, DECAY, guess=GUESS).params["k"]])

@@ -213,7 +213,7 @@ def solve_directly(regression: Regression, basis: Basis) -> Solution:
     centred = (given - squares @ given / squares.sum()) * weight
     rss, squared = misfit @ misfit, misfit**2
     found = Spread(
-        count, rss, centred @ centred, plain @ plain, least_sigma, rss / count, rss, 1.0,
+        count, rss, centred @ centred, plain @ plain, least_sigma, rss / count, rss, 1.0, 1.0,
         misfit[1:] @ misfit[:-1] / rss, squared @ squared / rss * count / rss, np.ones(size, bool),
         inverse, 1.0,
     )  # fmt: skip

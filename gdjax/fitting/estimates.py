@@ -61,6 +61,8 @@ class Estimates:
         usual = (noise > 0) & (noise < np.inf)  # then it goes into the units, which is less work
         if not usual.all():
             spread = spread * np.where(usual, 1, noise)[:, None, None]
+        if user.known_noise and user.loss.threshold:  # else the noise grows with rejected rows
+            spread = spread * (user.loss.usual_weight / found.kept)[:, None, None]
         covariance = spread
         unit = point_unit = errors.unit * np.where(usual, noise, 1)[:, None]
         if whole and basis is not None:

@@ -128,11 +128,34 @@ class RunsOff:
         least = np.finfo(objective.dtype).eps ** _PRESENT
         return int((_singular_values(system, live) > least).sum(axis=1).max())
 
+    def _saturated(self, terrain: Terrain, x: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        """Where a parameter has no effect further out, and spoils the fit further in.
+
+        A smooth model is never level over a stretch, so there it has underflowed, as exp(-999).
+        """
+        size, factors = x.shape[1], np.array([1, 2, 1e3, 0.1, 1e-3, 1e-6, 0])
+        moved = x[:, None, None] * np.where(np.eye(size, dtype=bool)[:, None], factors[:, None], 1)
+        low, high = (at_cells(side, cell) for side in (terrain.setup.low, terrain.setup.high))
+        edge = np.where(x > 0, high, low)
+        moved = np.clip(moved, *(np.expand_dims(side, (-2, -3)) for side in (low, high)))
+        costs = terrain.costs(moved.reshape(len(x), -1, size), cell).reshape(len(x), size, -1)
+        rise = costs[..., 1:] - costs[..., :1]
+        eps = np.finfo(terrain.objective.dtype).eps
+        level = (np.abs(rise[..., :2]) <= 64 * eps * costs[..., :1]).all(axis=-1)
+        spoiled = (rise[..., 2:] > 1e-3 * costs[..., :1] + eps).any(axis=-1)
+        return (level & spoiled & is_open(np.zeros_like(edge), np.abs(edge))).any(axis=1)
+
     def __call__(self, terrain: Terrain, x: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        objective, x = terrain.objective, x.astype(float)
-        assert isinstance(objective, Residuals)
-        if objective.size > LARGEST_DENSE:
+        if terrain.objective.size > LARGEST_DENSE:
             return np.zeros(len(x), bool)
+        lost = self._in_a_valley(terrain, x.astype(float), cell)
+        if terrain.objective.program.smooth:
+            lost |= self._saturated(terrain, x.astype(float), cell)
+        return lost
+
+    def _in_a_valley(self, terrain: Terrain, x: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        objective = terrain.objective
+        assert isinstance(objective, Residuals)
         eps, sizes = np.finfo(objective.dtype).eps, self._sizes(x)
         low, high = (at_cells(side, cell) for side in (terrain.setup.low, terrain.setup.high))
         here = _systems(terrain, x, sizes, cell)

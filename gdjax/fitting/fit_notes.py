@@ -119,6 +119,59 @@ def left_out(seen: Any) -> list[str]:
     return notes
 
 
+def _doubts(found: Any) -> dict[str, np.ndarray]:
+    """For each warning that one fit and many share, the data sets to which it applies."""
+    setting, estimates = found.setting, found.estimates
+    count, dof, r2 = estimates.count, estimates.dof, estimates.r2
+    counts, labels = (setting.loss == name for name in ("poisson", "binary_cross_entropy"))
+    noisy = estimates.success & (dof > 8) & (r2 < 1 - 1e-12) & (not labels)
+    with np.errstate(all="ignore"):
+        reduced, gain = estimates.chi2 / dof, -count * np.log1p(-r2)
+    has_chi2 = setting.seen.sigma is not None and setting.loss == "squared"
+    # A search for a peak or a tone gains about this much on noise alone.
+    by_chance = (r2 < 0.3) & (gain < 10 + 4 * (count - dof)) & (count - dof > 1)
+    return {
+        "nothing": noisy & by_chance & (not setting.in_basis and setting.loss == "squared"),
+        "pattern": noisy & (estimates.neighbours > 0.3 + 3 / np.sqrt(np.maximum(count, 1))),
+        "sigma": noisy & has_chi2 & ~((reduced > 0.1) & (reduced < 3)),
+        # Low counts raise the deviance of a true model by up to a sixth.
+        "deviance": estimates.success
+        & counts
+        & (estimates.chi2 > 1.2 * dof + 4 * np.sqrt(2 * np.maximum(dof, 1))),
+    }
+
+
+def _overdispersion(fit: Any) -> float:
+    """The counts' variance over their mean, if Dean and Lawless's (1989) test finds it above 1."""
+    y = fit.setting.seen.y
+    total, squares = np.nansum(y), np.nansum(y**2) - fit.rss
+    return fit.rss / total if fit.rss - total > max(5 * np.sqrt(2 * squares), total / 3) else 0
+
+
+def about_fits(fits: Any) -> list[str]:
+    estimates, doubts = fits.estimates, _doubts(fits)
+    lone = estimates.success & (estimates.count > 11) & (estimates.r2 < 1 - 1e-12)
+    lone &= (estimates.peaked > 0.7 * estimates.count) & (fits.setting.loss == "squared")
+    warnings = {
+        "The model explains no more than noise would. Check the guess, or leave it out": doubts[
+            "nothing"
+        ],
+        "Neighbouring residuals are alike, so the model misses something": doubts["pattern"],
+        "Chi-square per degree of freedom is not near 1. Check sigma": doubts["sigma"],
+        "The deviance is large, so the errors are too small": doubts["deviance"],
+        "One value is far from the rest. Mask it, or use loss='cauchy'": lone,
+        "The data do not determine every parameter": estimates.undetermined.any(axis=1)
+        & estimates.success,
+    }
+    notes = ["Select the good fits with success; status says why others failed."]
+    notes *= not estimates.success.all()
+    for warning, flags in warnings.items():
+        if (sets := np.flatnonzero(flags)).size:
+            some = ", ".join(map(str, sets[:_MOST_ROWS])) + ", ..." * (len(sets) > _MOST_ROWS)
+            notes.append(f"In {counted(len(sets), 'data set')} ({some}): {warning}.")
+    return notes
+
+
 def about_fit(fit: Any) -> list[str]:
     setting, estimates = fit.setting, fit.estimates
     notes = [] if fit.success else _failure(fit)
@@ -127,12 +180,24 @@ def about_fit(fit: Any) -> list[str]:
         return listed(setting.layout, flags[0])
 
     if estimates.undetermined.any() and estimates.status[0] not in (Stop.NON_FINITE, Stop.DIVERGED):
+        kinked = not fit.fitting.user.trace.program.smooth
         notes.append(
             f"The data do not determine {named(estimates.undetermined)}: the model has no gradient "
             "there, or only a combination counts. Hold one with fixed, or rewrite the model."
+            + " For the place of a step, interval(method='profile') gives a range."
+            * kinked
         )
     if estimates.at_bound.any():
         notes.append(f"At a bound, with no ordinary error: {named(estimates.at_bound)}.")
+    if (
+        fit.success and setting.in_basis and setting.loss == "poisson"
+    ):  # it has no parameter at a bound
+        fitted = fit.fitting.predictions(estimates.point, fit.fitting.user)[0]
+        for row in np.nonzero(fitted.reshape(len(setting.seen.y), -1) < 0)[0][:1]:
+            notes.append(
+                f"The fit predicts a count of zero at {setting.seen.place(row)}, and its errors"
+                " take that as exact. Use interval(method='profile')."
+            )
     if fit.success and (others := rivals(fit)).size:
         minima = fit.search.survey.minima
         point = minima.x[others[0]][:8]
@@ -144,30 +209,32 @@ def about_fit(fit: Any) -> list[str]:
             " search.minima."
         )
     notes += _outliers(fit)
-    noisy = (
-        fit.success
-        and fit.dof > 8
-        and fit.r2 < 1 - 1e-12
-        and setting.loss != "binary_cross_entropy"
-    )
-    if noisy and estimates.neighbours[0] > 0.3 + 3 / np.sqrt(estimates.count[0]):
+    doubts = {name: flags[0] for name, flags in _doubts(fit).items()}
+    if doubts["nothing"]:
+        guessed = not np.isnan(fit.fitting.user.parameters.guess).all()
+        notes.append(
+            "The model explains no more than noise would, so do not trust these values. "
+            + ("Check the guess, or leave it out." if guessed else "Bounds can narrow the search.")
+        )
+    if doubts["pattern"]:
         notes.append(
             "Neighbouring residuals are alike, so the model misses something and the errors are too"
             " small."
         )
-    has_chi2 = noisy and setting.seen.sigma is not None and setting.loss == "squared"
-    if has_chi2 and not 0.1 < fit.chi2 / fit.dof < 3:
+    if doubts["sigma"]:
         notes.append(
             f"Chi-square per degree of freedom is {fit.chi2 / fit.dof:.3g}, not near 1. Check"
             " sigma."
         )
-    # Low counts raise the deviance of a true model by up to a sixth.
-    poor = fit.chi2 > 1.2 * fit.dof + 4 * np.sqrt(2 * max(fit.dof, 1))
-    if fit.success and setting.loss == "poisson" and poor:
+    if doubts["deviance"]:
         notes.append(
             f"The deviance is {fit.chi2:.4g} for {fit.dof:,} degrees of freedom, which is a poor"
             " fit. The model misses something, or the counts vary more than Poisson's do, so the"
             " errors are too small."
+        )
+    elif fit.success and setting.loss == "poisson" and (ratio := _overdispersion(fit)):
+        notes.append(
+            f"The counts vary {ratio:.2g} times as much as Poisson's, so the errors are too small."
         )
     if fit.dof <= 0 and not setting.known_noise:
         notes.append("There are no more points than parameters, so errors cannot be estimated.")

@@ -16,7 +16,9 @@ from gdjax.fitting.dataset import read_dataset
 from gdjax.fitting.guessing import Explorer
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Batch, Rows
+from gdjax.fitting.trimming import trimmed_fits
 from gdjax.methods.choice import LARGEST_DENSE, METHODS, read_method, refuse_settings
+from gdjax.problem.cells import PerCell
 from gdjax.problem.layout import by_label
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import SINGLE
@@ -25,6 +27,8 @@ from gdjax.problem.region import Region, read_region
 from gdjax.report.progress import Progress
 from gdjax.search.options import Options, whole_number
 from gdjax.search.plan import Plan
+
+_GIVE = 1e-5
 
 
 def is_first_order(options: Options) -> bool:
@@ -138,11 +142,13 @@ class Fitting:
 
     def first_points(self, setup: Setup, guess: np.ndarray) -> np.ndarray:
         """(cell, candidate, parameter): starts for each row of `guess`, if none are asked for."""
-        working, many = self.working, len(guess) > 1
+        working, many = self.working, isinstance(Rows(*setup.data).y, PerCell)
         limits, searching = working.parameters, self.options.starts == "auto"
         if not np.isnan(guess).any() and not searching:
             return guess[:, None]
-        if is_linear(working) and (working.loss.logit or not working.loss.likelihood):
+        loss, plain = working.loss, self.first_order or limits.layout.size > LARGEST_DENSE
+        convex = loss.logit or (not loss.likelihood and loss.name != "cauchy")
+        if is_linear(working) and (convex or (plain and not loss.likelihood)):
             return np.where(np.isnan(guess), np.clip(0, limits.low, limits.high), guess)[:, None]
         if limits.layout.size > LARGEST_DENSE:
             raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")
@@ -154,6 +160,8 @@ class Fitting:
             return search.promising(draws, cells, 2)[:, :1]
         whole = self.explorer(working, setup, guess) if sample.count < working.count else None
         found = starts.candidates(search, whole, working, setup)
+        if working.loss.name == "cauchy":
+            found = np.concatenate([found, trimmed_fits(search, sample, found[:, :1])], axis=1)
         return found if np.isnan(guess).any() else np.concatenate([found, guess[:, None]], axis=1)
 
     def _asked_starts(self) -> np.ndarray:
@@ -277,4 +285,8 @@ class Fitting:
         return regression.shaped(self.link(self.predictions(points, regression)), shape)
 
     def link(self, output: np.ndarray) -> np.ndarray:
-        return np.exp(-np.logaddexp(0, -output)) if self.user.curve.logit else output
+        if self.user.curve.logit:
+            return np.exp(-np.logaddexp(0, -output))
+        if self.user.loss.likelihood:  # its wall at zero gives a little
+            return np.where((output < 0) & (output > -_GIVE), 0, output)
+        return output

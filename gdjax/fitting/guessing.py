@@ -30,7 +30,7 @@ _MOST_ROUNDS = 16
 _PATIENCE, _PATIENCE_WITH_PATTERN = 1, 5
 _POINTS_AT_ONCE = 1 << 18
 _HINTED_DRAWS, _HINTED_DESCENTS = 24, 4  # on all rows of large data, for each peak or tone
-_NEAR, _FAR = 0.05, 1  # shares of the data, by which a position may differ from its guess
+_NEAR, _FAR = 0.05, 1  # by which a guess may be off: a position in spans, a frequency in itself
 _STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
 
 Met = list[tuple[np.ndarray, np.ndarray]]  # every end of one cell's descents, and its cost
@@ -72,7 +72,18 @@ class Explorer:
 
     @cached_property
     def hints(self) -> Hints:
-        return Hints(self.prior, self.searched, self.objective.count)
+        """A guessed frequency takes them too, from nearby: no guess is right within a turn."""
+        prior, hinted = self.prior, [*self.searched]
+        low, high = prior.low.copy(), prior.high.copy()
+        for at in prior.having(prior.roles.frequencies, np.flatnonzero(self.guessed)):
+            guess = self.guess[:, at]
+            if prior.turns(at, guess).min() * _NEAR > 0.5 and guess.min() > 0:
+                low[at] = max(low[at], guess.min() * (1 - _NEAR))
+                high[at] = min(high[at], guess.max() * (1 + _NEAR))
+                hinted.append(at)
+        return Hints(
+            replace(prior, low=low, high=high), np.sort(np.array(hinted, int)), self.objective.count
+        )
 
     def _data(self, cells: np.ndarray) -> np.ndarray:
         """(cell, value): the residuals of a model that is zero."""
@@ -146,7 +157,7 @@ class Explorer:
         own = self.guessed & (self.held | (generator.random((count, 1)) < 0.5) | (len(elite) > 1))
         return np.where(own, self.guess[cells, None], points)
 
-    def _residuals(self, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def residuals(self, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return self.terrain.evaluate(_misfits, best, 1.0, cells)
 
     def with_hints(
@@ -155,7 +166,7 @@ class Explorer:
         """`points`, of which a quarter now follow the residuals of the `best` fits, or the data."""
         if not self.hints:
             return points
-        found = self.hints.read(self._data(cells) if best is None else self._residuals(best, cells))
+        found = self.hints.read(self._data(cells) if best is None else self.residuals(best, cells))
         for turn, (at, features) in enumerate(found.items()):
             some = slice(1 + 4 * turn, None, 4 * len(found))
             if best is not None:
@@ -175,7 +186,7 @@ class Explorer:
 
     def _has_pattern(self, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Whether neighbouring residuals are alike, so that a better fit is likely."""
-        residuals = self._residuals(best, cells).astype(float)
+        residuals = self.residuals(best, cells).astype(float)
         squares = np.sum(residuals**2, axis=1)
         neighbours = np.sum(residuals[:, 1:] * residuals[:, :-1], axis=1) / squares
         exact = squares <= default_tol(self.objective.dtype) ** 2 * residuals.shape[1] * np.var(
@@ -281,7 +292,7 @@ class Explorer:
         cells = np.arange(1)
         elite, costs = self._best(*self.run(points, cells, _STEPS), _ELITE)
         for _ in range(2 * len(self.hints)):
-            found = self.hints.read(self._residuals(elite[:, 0], cells))
+            found = self.hints.read(self.residuals(elite[:, 0], cells))
             best = np.repeat(elite[:, :1], _HINTED_DRAWS, axis=1)
             drawn = [
                 self.hints.apply(best, at, features, self.generator)

@@ -81,6 +81,7 @@ def find_tones(
     favoured = np.where(local & (grid >= fewest), favoured, -np.inf)
     top = np.argpartition(-favoured, min(_TONES, len(grid)) - 1, axis=1)[:, :_TONES]
     top = np.take_along_axis(top, np.argsort(-np.take_along_axis(favoured, top, 1), axis=1), 1)
+    top = np.where(np.take_along_axis(favoured, top, 1) > -np.inf, top, top[:, :1])
     sure = favoured.max(axis=1) > 2 * np.log(resolved + 1) + 2 * columns + _SURE
     return Features(grid[top], np.ones(top.shape), sure)
 

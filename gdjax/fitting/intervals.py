@@ -7,7 +7,9 @@ import numpy as np
 
 from gdjax.fitting import starts, uncertainty
 from gdjax.fitting.basis import least_squares, weighted_system
+from gdjax.fitting.finite import lengths
 from gdjax.fitting.outcome import Outcome
+from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Rows
 from gdjax.fitting.settling import settle
 from gdjax.methods.base import Stop
@@ -41,20 +43,39 @@ def _new_counts(mean: np.ndarray, variance: np.ndarray, level: float) -> np.ndar
     return stats.nbinom.ppf(tails, shape, np.minimum(shape / (shape + mean), 1))
 
 
+def _unseen(known: np.ndarray, slopes: np.ndarray, fit: Outcome) -> np.ndarray:
+    """Which rows of `slopes` have a part that the fitted rows, with the `known` ones, lack."""
+    free = ~fit.estimates.at_bound[0]
+    known = np.nan_to_num(known * np.reshape(fit.fitting.user.present, (-1, 1)))[:, free]
+    scale = np.where(known.any(axis=0), lengths(known.T), 1)
+    rank, slopes = fit.estimates.count[0] - fit.estimates.dof[0], slopes[:, free] / scale
+    blind = np.linalg.svd(np.linalg.qr(known / scale, mode="r"))[2][rank:]
+    return (
+        lengths(slopes @ blind.T) > 1e-5 * lengths(slopes)
+        if len(blind)
+        else np.zeros(len(slopes), bool)
+    )
+
+
 def band(fit: Outcome, x: Any, level: float, noise: Any) -> tuple[Any, Any]:
     """Around the prediction at `x`; with `noise` (a standard deviation), for a new point."""
     fitting, estimates, loss = fit.fitting, fit.estimates, fit.fitting.user.loss
     regression, shape = fitting.user.at(x)
     point, unit, critical = estimates.point[0], estimates.point_unit[0], fit.critical_value(level)
-    if fitting.basis is None:
-        slopes, centre = regression.linearized(point, unit)
-    else:
+
+    def linearized(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
+        if fitting.basis is None:
+            return regression.linearized(point, unit)
         features, offset = fitting.basis.features(regression)
-        slopes, centre = features * unit, features @ point + offset
+        return features * unit, features @ point + offset
+
+    slopes, centre = linearized(regression)
     with np.errstate(all="ignore"):
         size = np.abs(slopes).max(axis=1, initial=1e-300)
         slopes = slopes / size[:, None]
         error = size * np.sqrt(np.abs(np.sum(slopes @ estimates.spread[0] * slopes, axis=1)))
+        if estimates.undetermined.any():
+            error[_unseen(linearized(fitting.user)[0], slopes, fit)] = np.inf
         if loss.name == "poisson" and noise is not None:
             edges = _new_counts(centre, error**2, level)
         elif loss.name == "poisson":
@@ -214,7 +235,8 @@ def profile_interval(fit: Outcome, level: float) -> np.ndarray:
     """(side, parameter): where each profile crosses the level; the bound if it never does."""
     wanted, (errors, ordinary) = fit.critical_value(level), _errors(fit)
     signs = np.array([-1, 1])[:, None]
-    # With no ordinary error, the crossing may lie at any distance.
+    # With no ordinary error, or one that a count of zero narrows, the crossing may lie anywhere.
+    ordinary &= not (fit.setting.in_basis and fit.setting.loss == "poisson")
     far = np.concatenate([_PROFILE_STEPS, _PROFILE_STEPS[-1] * 4.0 ** np.arange(1, 41)])
     steps = np.where(ordinary[:, None], np.minimum(far, _PROFILE_STEPS[-1]), far)
     distances = (errors[:, None] * np.pad(steps, ((0, 0), (1, 0))))[:, None] * signs

@@ -36,10 +36,12 @@ def _cauchy(fitted: Array, y: Array, threshold: Array) -> Terms:
 
 
 def _poisson(fitted: Array, y: Array, threshold: Array) -> Terms:
+    """A steep parabola keeps counts from going negative: a descent can slide along that wall."""
     ratio = jnp.where(y > 0, y, 1) / jnp.where(y > 0, fitted, 1)
-    cost = jnp.where(fitted < 0, jnp.nan, fitted - y + y * jnp.log(ratio))
-    weight = 1 / jnp.maximum(fitted, jnp.finfo(y.dtype).tiny ** 0.25)
-    return cost, 1 - jnp.where(y > 0, ratio, 0), weight
+    below, soft = jnp.where(fitted < 0, fitted, 0), float(jnp.finfo(y.dtype).eps) ** 0.6
+    cost = fitted - y + y * jnp.log(ratio) + below**2 / (2 * soft)
+    weight = 1 / jnp.where(fitted < 0, soft, jnp.maximum(fitted, jnp.finfo(y.dtype).tiny ** 0.25))
+    return cost, 1 - jnp.where(y > 0, ratio, 0) + below / soft, weight
 
 
 def _cross_entropy(fitted: Array, y: Array, threshold: Array) -> Terms:
@@ -61,6 +63,7 @@ class Loss:
     name: str
     terms: Callable[[Array, Array, Array], Terms]
     threshold: float = 0.0  # of a robust loss, in standard deviations: 95% efficient on noise
+    usual_weight: float = 1.0  # the mean that it gives to Gaussian noise, beside that of squares
     likelihood: bool = False  # it is half a deviance, which sets the noise level itself
     logit: bool = False
 
@@ -85,8 +88,8 @@ LOSSES = {
     loss.name: loss
     for loss in (
         SQUARED,
-        Loss("huber", _huber, threshold=1.345),
-        Loss("cauchy", _cauchy, threshold=2.385),
+        Loss("huber", _huber, threshold=1.345, usual_weight=0.960),
+        Loss("cauchy", _cauchy, threshold=2.385, usual_weight=0.878),
         Loss("poisson", _poisson, likelihood=True),
         Loss("binary_cross_entropy", _cross_entropy, likelihood=True),
     )

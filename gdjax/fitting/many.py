@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdjax.errors import Error
-from gdjax.fitting import starts
+from gdjax.fitting import fit_notes, starts
 from gdjax.fitting.curve import formula_names, read_model
 from gdjax.fitting.dataset import numbers, read_dataset
 from gdjax.fitting.estimates import Estimates
@@ -42,6 +42,11 @@ class Fits(Outcome):
         """How many fits ended with each status that occurred."""
         counts = np.bincount(self.estimates.status, minlength=len(STATUSES))
         return {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
+
+    @property
+    def notes(self) -> list[str]:
+        """What to doubt, and in which data sets."""
+        return fit_notes.about_fits(self)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row a data set."""
@@ -240,7 +245,7 @@ def fit_many(
         fitting = Fitting(user, checked, progress=bar)
         guesses = _guesses(user, own_guess, len(ys))
         if fitting.basis is not None:
-            guesses = np.zeros_like(guesses)
+            guesses = fitting.basis.from_user(guesses)
         setup, level = _setup(fitting, ys, sigma, gaps)
         estimates = _solve(fitting, setup, guesses, level)
     return Fits(Setting.of(fitting, 1.0), estimates, lambda: fitting)

@@ -132,7 +132,9 @@ def _best_fits(search: Explorer, whole: Explorer | None, count: int) -> np.ndarr
     """
     cells = np.arange(len(search.guess))
     if not search.searched.size:
-        return search.run(search.fresh(cells, 1), cells, 0)[0]
+        points = search.run(search.fresh(cells, 1), cells, 0)[0]
+        tuned = len(cells) == 1 and (whole or search).hints
+        return (whole or search).refine(points)[0][:, :1] if tuned else points
     elite, costs = search.explore()
     if len(cells) > 1:
         return plainest(search, elite[:, 0], cells)[:, None]

@@ -17,7 +17,7 @@ from gdjax.problem.objective import Setup
 from gdjax.search.terrain import Terrain
 
 LARGEST_COVARIANCE = 10 * LARGEST_DENSE
-_CERTAIN = 1e9  # the weight of a predicted count or chance that is all but zero
+_PINNED = 1e-3  # of its variance is left to a parameter that a prediction of zero holds
 DOUBTFUL = 1e-6  # a smaller pivot leaves the normal equations with too few digits
 
 
@@ -32,6 +32,7 @@ class Spread(NamedTuple):
     cost: Any  # the mean loss
     noise: Any  # sum of squares that estimates the variance; a robust loss discounts outliers
     bend: Any  # the loss's mean curvature beside that of squares
+    kept: Any  # a robust loss's mean weight, over which `inverse` has each row's
     neighbours: Any  # the correlation between one residual and the next
     peaked: Any  # the residuals' kurtosis, which one far from the others raises
     free: Any  # not at a bound
@@ -47,6 +48,9 @@ def _at_bound(x: Array, setup: Setup) -> Array:
 def _information_weight(objective: Residuals, output: Array, rows: Rows) -> Array:
     if objective.loss.likelihood:
         return rows.weight * objective.loss.terms(output, rows.y, rows.threshold)[2]
+    if objective.loss.threshold:  # a row that is rejected tells nothing, however far out in x
+        weight = rows.weight * objective.loss.terms(output, 0 * output, rows.threshold)[2]
+        return weight / jnp.sum(weight) * objective.counted(rows)
     return rows.weight
 
 
@@ -67,7 +71,9 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
     weights = jnp.broadcast_to(rows.weight * relative**2, rows.y.shape)
     mean = jnp.divide(*sums([weights * rows.y, weights]))
     slope, bend = misfit, jnp.ones_like(misfit)
+    kept = jnp.ones_like(mean)
     if loss.threshold:  # Huber's (1981) estimate for an M-estimator
+        kept = jnp.sum(objective.terms(output, rows)[2]) / 2
         slope, bend = jax.jvp(
             lambda z: loss.terms(z, 0 * z, rows.threshold)[1] / 2, (slope,), (bend,)
         )
@@ -79,9 +85,12 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
         weight = _information_weight(objective, output, rows)
         columns = objective.columns(x, setup)
         matrix, _, totals = gram(columns, weight, misfit, terms)
-        if loss.likelihood:  # a prediction of zero is a bound that the loss itself sets
-            at_zero = jnp.asarray(columns) ** 2 @ jnp.where(weight > _CERTAIN, weight, 0)
-            free &= ~(at_zero > diagonal(matrix) / 2)
+        if loss.likelihood and not loss.logit:  # a prediction of zero is a bound of the loss's own
+            held = (output < 0) | ((output > 1) & (loss.name != "poisson"))
+            pulls = jnp.asarray(columns) ** 2
+            at_zero, usual = pulls @ jnp.where(held, weight, 0), pulls @ jnp.minimum(weight, 1)
+            pinned = diagonal(_inverted(matrix, free)[0]) * usual < _PINNED
+            free &= ~((at_zero > usual) & pinned)
         inverted, pivot = _inverted(matrix, free)
         if loss.likelihood and not loss.logit:
             # The observed curvature, as Minuit takes it. The expected one is off for low counts.
@@ -95,7 +104,7 @@ def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
     bends /= count
     return Spread(
         jnp.asarray(count, x.dtype), rss, total, unweighted, 1 / jnp.max(rows.precision), cost,
-        slopes / bends**2, bends, jnp.sum(misfit[1:] * misfit[:-1]) / rss,
+        slopes / bends**2, bends, kept, jnp.sum(misfit[1:] * misfit[:-1]) / rss,
         fourths / rss * count / rss, free, inverted, pivot,
     )  # fmt: skip
 

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from gdjax.report.search_summary import method_line
-from gdjax.report.summary import Summary, Table, counted, frame_table, number
+from gdjax.report.summary import (
+    DIGITS,
+    Summary,
+    Table,
+    counted,
+    digits_to_show,
+    frame_table,
+    number,
+)
 
 _MOST_ROWS, _MOST_TWINS = 36, 3
 
@@ -31,8 +39,11 @@ def _parameter_table(fit: Any) -> Table:
     rows, twins = [], fit.twin_points[:_MOST_TWINS]
     for at in range(min(layout.size, _MOST_ROWS)):
         value, error = found.values[0, at], found.stderr[0, at]
-        row = [layout.name(at), number(value), "" if np.isnan(error) else number(error, 3)]
-        row += [number(found.point[0, at])] * standardized + list(map(number, twins[:, at]))
+        digits = digits_to_show(value, error / 10) if fit.r2 < 1 - 1e-12 else DIGITS
+        row = [layout.name(at), number(value, digits), "" if np.isnan(error) else number(error, 3)]
+        row += [number(found.point[0, at])] * standardized + [
+            number(v, digits) for v in twins[:, at]
+        ]
         mark = "undetermined" if found.undetermined[0, at] else ""
         rows.append([*row, "at a bound" if found.at_bound[0, at] else mark])
     for name, value in fit.setting.fixed.items():
@@ -100,15 +111,12 @@ def of_fits(fits: Any) -> Summary:
     table = Table(["parameter", "median", "2.5%", "97.5%", "median stderr"], rows, frozenset({0}))
     endings = ", ".join(f"{count:,} {status}" for status, count in fits.endings.items())
     verdict = f"Fitted {fits.setting.title} to {counted(len(fits), 'data set')}: {endings}."
-    notes = (
-        [] if good.all() else ["Select the good fits with success; status says why others failed."]
-    )
     return Summary(
         fits.setting.title,
         verdict,
         [table],
         [_model_facts(fits.setting), *fits.setting.seen.reading],
-        notes,
+        fits.notes,
     )
 
 

@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from gdjax.report.summary import Summary, Table, counted, number, percent
+from gdjax.report.summary import Summary, Table, counted, digits_to_show, number, percent
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 6
 
 
-def _coordinates(x: np.ndarray, radius: Any = 0.0) -> list[str]:
+def _coordinates(result: Any, x: np.ndarray, radius: Any = 0.0) -> list[str]:
     """The first few, with what is zero within its accuracy shown as zero."""
     shown = np.where(np.abs(x) < radius, 0, x)[:_MOST_COLUMNS]
-    return [*map(number, shown), *["..."] * (len(x) > _MOST_COLUMNS)]
+    starts = result.survey.runs.start[:4096, :_MOST_COLUMNS]
+    steps = np.abs(starts - shown).max(axis=0) * 1e-4 * (len(starts) > 1)  # of what was searched
+    digits = map(digits_to_show, shown, steps)
+    return [*map(number, shown, digits), *["..."] * (len(x) > _MOST_COLUMNS)]
 
 
 def _coordinate_names(layout: Any) -> list[str]:
@@ -66,7 +69,7 @@ def of_result(result: Any) -> Summary:
         ):
             marks = ["at a bound"] * minimum.at_bound + ["flat"] * minimum.flat
             marks += ["only from the faces"] * (minimum.count == 0)
-            cells = [*_coordinates(x, radius), number(minimum.cost), percent(minimum.share)]
+            cells = [*_coordinates(result, x, radius), number(minimum.cost), percent(minimum.share)]
             rows.append([minimum.kind, *cells, ", ".join(marks)])
         more = len(result.minima) - len(rows)
         omitted = f"and {more:,} more; to_frame() lists them all" if more else ""
@@ -74,7 +77,7 @@ def of_result(result: Any) -> Summary:
             ["kind", *names, "cost", "share", ""], rows, frozenset({0, len(names) + 3}), omitted
         )
     else:
-        row = [result.status, *_coordinates(survey.best[0][0]), number(result.cost)]
+        row = [result.status, *_coordinates(result, survey.best[0][0]), number(result.cost)]
         table = Table(["lowest end", *names, "cost"], [row], frozenset({0}))
     endings = ", ".join(f"{count:,} {status}" for status, count in result.endings.items())
     steps = counted(int(np.median(result.runs.steps)), "step")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 _WIDTH = 100
+DIGITS = 7
 
 
 @dataclass
@@ -51,8 +52,15 @@ class Summary:
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def number(value: float, digits: int = 7) -> str:
+def number(value: float, digits: int = DIGITS) -> str:
     return f"{value + 0.0:.{digits}g}"
+
+
+def digits_to_show(value: float, step: float) -> int:
+    """The usual digits, or as many more as show a change by `step`, as in a Unix time."""
+    if not 0 < step < abs(value) < np.inf:
+        return DIGITS
+    return int(np.clip(np.ceil(np.log10(abs(value)) - np.log10(step)), DIGITS, 15))
 
 
 def percent(share: float) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from gdjax.methods.base import default_tol
 
 _ROWS_AT_ONCE = 1 << 14
+_ALONG_A_VALLEY = 100  # times less sure is the place of a point that looked flat
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -134,7 +135,9 @@ def merge(points: Minima) -> tuple[Minima, np.ndarray]:
             else group
         )
         near = np.flatnonzero(np.isin(tie, tie[~points.flat]))
-        group[near] = near[_same_place_groups(points.take(near))]
+        some = points.take(near)
+        some = some._replace(radius=some.radius * np.where(some.flat, _ALONG_A_VALLEY, 1)[:, None])
+        group[near] = near[_same_place_groups(some)]
         points = points._replace(flat=np.bincount(group, ~points.flat)[group] == 0)
     if (flat := np.flatnonzero(points.flat)).size:
         some = points.take(flat)
