@@ -259,6 +259,8 @@ def test_what_is_left_out_is_said_and_what_is_data_stays(tmp_path):
         fitted("x,y\n" + rows().replace("10.5,", "sensor,offline\n10.5,"))
     with pytest.raises(Error, match="row 14, column 'x': '2O'"):
         fitted("x,y\n" + rows() + "2O,43\n")
+    with pytest.raises(Error, match="row 2 has a cell with a space"):
+        fitted("n x y\n" + "".join(f"well (A) {x} {3 + 2 * x}\n" for x in X))
     with pytest.raises(Error, match="row 1 is a factor"):
         fitted("   1.0e+03 *\n\n" + rows(" "))
     assert fitted("n,x,y\nND,1,5\nNE,2,7\nOH,4,11\nRI,5,13\nSD,8,19\n").dof == 3

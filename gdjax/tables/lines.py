@@ -4,6 +4,7 @@ import collections
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -166,19 +167,24 @@ class Lines:
         # From 3.1 pandas rounds correctly by default, and warns about the option.
         old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         try:
-            frame = pd.read_csv(
-                io.BytesIO(body),
-                sep=r"\s+" if separator == " " else separator,
-                decimal="," if comma else ".",
-                names=range(span),
-                index_col=False,
-                dtype=None if sure else object,
-                keep_default_na=False,
-                na_values=_GAPS,
-                skipinitialspace=True,
-                low_memory=False,
-                **({"float_precision": "round_trip"} if old else {}),
-            )
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                frame = pd.read_csv(
+                    io.BytesIO(body),
+                    sep=r"\s+" if separator == " " else separator,
+                    decimal="," if comma else ".",
+                    names=range(span),
+                    index_col=False,
+                    dtype=None if sure else object,
+                    keep_default_na=False,
+                    na_values=_GAPS,
+                    skipinitialspace=True,
+                    low_memory=False,
+                    **({"float_precision": "round_trip"} if old else {}),
+                )
+        except pd.errors.ParserWarning:  # it would drop the last columns
+            raise Error(
+                f"row {lines[0] + 1} has a cell with a space in it, as in 2.5 (1). Quote the cell."
+            ) from None
         except (ValueError, OverflowError) as failure:
             raise Error(f"its rows cannot be told apart ({str(failure).strip()}).") from None
         if len(frame) != len(lines):
