@@ -179,7 +179,8 @@ def test_equal_fits_that_are_no_swap_are_twins_too_but_flipped_signs_are_not():
 def test_a_tone_is_found_near_its_guess_though_another_is_stronger(model):
     x = np.linspace(0, 20, 1500)
     y = np.sin(2 * np.pi * 25 * x + 1) + 2 * np.sin(2 * np.pi * 11 * x)
-    assert gdjax.fit(model, x, y, guess={"f": 24.6}).params["f"] == approx(25, rel=1e-4)
+    for guess in 24.6, 20:
+        assert gdjax.fit(model, x, y, guess={"f": guess}).params["f"] == approx(25, rel=1e-4)
     astray = gdjax.fit(model, x, y, guess={"f": 24.2, "a": 1, "p": 0.1})
     assert "no more than noise" in " ".join(astray.notes)
 

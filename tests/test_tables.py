@@ -268,10 +268,25 @@ def test_what_is_left_out_is_said_and_what_is_data_stays(tmp_path):
         (tmp_path / "d.txt").write_text(f"{mark} made today\n{mark} u v\n" + rows(" "))
         assert Source.of(tmp_path / "d.txt").table().names == ["u", "v"]
     assert fitted('"1","2"\n' + rows()).dof == 10
-    assert fitted("0;1\n" + rows(";").replace(".", ",")).dof == 10
+    assert "pandas" in fitted("0;1\n" + rows(";").replace(".", ",")).notes[0]
     assert "groups thousands" in fitted("x;y\n1.000;2.003\n2.000;4.003\n4.000;8.003\n").notes[0]
     with pytest.raises(Error, match="two tables"):
         fitted(("x,y\n" + rows() + "\n") * 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n0,0\n1,.11\n2,.20\n3,.31\n4,.40\n10,1.02\n",
+        "n,x,y\ns1,0,.01\ns2,10,.21\ns3,20,.40\ns4,30,.61\ns5,40,.80\nQC,20,.41\n",
+        "n,x,y\npoor,1,2\naverage,5,10\ngood,7,14\nbest,9,18\ngood,6,12\naverage,4,8\n",
+        "n,x,y\nBP,1,2\nShell,5,11\nEni,7,14\nExxon,9,19\nOMV,6,12\nTotal,4,8\n",
+        "0,1\n0.5,0.61\n1.0,0.37\n1.5,0.22\n2.0,0.14\n2.5,0.08\n",
+    ],
+)
+def test_a_row_of_data_that_looks_like_a_total_or_a_header_stays(text, tmp_path):
+    (tmp_path / "d.csv").write_text(text)
+    assert gdjax.fit("a + b*x", data=tmp_path / "d.csv").dof == 4
 
 
 def test_a_value_beside_a_workbooks_table(tmp_path):
@@ -306,11 +321,13 @@ def test_a_sweep_says_how_it_read_its_data(tmp_path):
         assert "Read lines 2 to 15 of d.csv" in str(told)
 
 
-def test_signs_in_names_count_and_any_variable_may_match_loosely():
+def test_signs_in_names_count_and_a_loose_match_never_replaces_a_parameter():
     x, other = np.array(X), np.array(X) ** 2
     data = {"x": x, "Time (s)": other, "±y": other, "y (V)": 2 * x + other, "B": x, "CD4-": x}
-    found = gdjax.fit("b*x + c*time", y="y", data=data)
-    assert found.params == pytest.approx({"b": 2, "c": 1})
+    with pytest.raises(Error, match="'time' could be a parameter or the column 'Time"):
+        gdjax.fit("b*x + c*time", y="y", data=data)
+    found = gdjax.fit("b*x + time*x**2", y="y", data=data, guess={"time": 3})
+    assert found.params == pytest.approx({"b": 2, "time": 1})
     with pytest.raises(Error, match="no column 'CD4\\+'"):
         gdjax.fit("b*x", y="CD4+", data=data)
 
@@ -319,6 +336,7 @@ def test_an_index_can_be_x_and_series_must_be_in_one_order():
     frame = pd.DataFrame({"x": X, "y": 3 + 2 * np.array(X)})
     found = gdjax.fit("a + b*x", data=frame.set_index("x"))
     assert found.params == pytest.approx({"a": 3, "b": 2})
+    assert gdjax.fit("a + b*x", data=frame.rename_axis("b")).params == pytest.approx(found.params)
     with pytest.raises(Error, match="different orders"):
         gdjax.fit("a + b*x", frame["x"], frame["y"][::-1])
 

@@ -337,3 +337,8 @@ def test_many_fits_name_the_data_sets_to_doubt():
 def test_one_data_set_in_any_order_is_searched_on_its_own_values():
     fits = gdjax.fit_many(FORMULA, T[::-1], DECAY[None, ::-1])
     assert fits.params["k"] == approx([gdjax.fit(FORMULA, T, DECAY, guess=GUESS).params["k"]])
+
+
+def test_the_end_of_a_steep_rise_is_not_wild():
+    x = np.r_[np.arange(1.0, 10), 100]
+    assert not gdjax.fit("a + b*x", x, 2 * x + np.cos(2.4 * x)).notes

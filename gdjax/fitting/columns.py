@@ -38,17 +38,22 @@ def _variables(table: Table, others: list[str], names: Collection[str] | None) -
         return {name: name for name in others}
     exact = {name: name for name in names if name in others and table.find(name, loosely=False)}
     rest = [column for column in others if column not in exact]
-    # Beside a variable that is named exactly, a lone letter in another case is a parameter.
     loose = {
         name: column
         for name in names
-        if name not in exact and matching_names(name, rest)
-        if (column := table.find(name)) in rest and (not exact or name[1:] or column[0] == name)
+        if name not in exact and matching_names(name, rest) and (column := table.find(name)) in rest
     }
-    if found := {name: {**exact, **loose}[name] for name in names if name in {*exact, *loose}}:
-        for name, column in loose.items():
+    for name, column in loose.items():
+        if not exact:
             _refuse_rivals(name, column, [c for c in rest if c not in loose.values()])
-        return found
+        elif name[1:] or column[0] == name:  # a lone letter in another case is another thing
+            raise Error(
+                f"The formula's {name!r} could be a parameter or the column {column!r}. Name the "
+                f"variables: x={exact!r} or x={ {**exact, name: column}!r}.",
+                "x",
+            )
+    if exact or loose:
+        return exact or loose
     if "x" in names and len(others) == 1:
         return {"x": others[0]}
     raise Error(

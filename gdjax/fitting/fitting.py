@@ -1,5 +1,6 @@
 """How one fit is carried out: directly, or as a search on the same engine as `minimize`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -65,7 +66,11 @@ class Fitting:
         scale: Any = None,
     ) -> "Fitting":
         known = read_model(model)
-        seen = read_dataset(x, y, sigma, data, formula_names(known[0]))
+        names = formula_names(known[0])
+        for given in guess, bounds, fixed:  # these are parameters, whatever the columns are called
+            if names is not None and isinstance(given, Mapping):
+                names = [name for name in names if name not in given]
+        seen = read_dataset(x, y, sigma, data, names)
         user = Regression.of(known, seen, guess, bounds, fixed, loss, options)
         user.loss.check(seen.y, seen.sigma)
         if batch_size is not None:

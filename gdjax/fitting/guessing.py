@@ -30,7 +30,7 @@ _MOST_ROUNDS = 16
 _PATIENCE, _PATIENCE_WITH_PATTERN = 1, 5
 _POINTS_AT_ONCE = 1 << 18
 _HINTED_DRAWS, _HINTED_DESCENTS = 24, 4  # on all rows of large data, for each peak or tone
-_NEAR, _FAR = 0.05, 1  # by which a guess may be off: a position in spans, a frequency in itself
+_NEAR, _FAR = 0.05, 1  # shares of the data, by which a position may differ from its guess
 _STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
 
 Met = list[tuple[np.ndarray, np.ndarray]]  # every end of one cell's descents, and its cost
@@ -72,18 +72,7 @@ class Explorer:
 
     @cached_property
     def hints(self) -> Hints:
-        """A guessed frequency takes them too, from nearby: no guess is right within a turn."""
-        prior, hinted = self.prior, [*self.searched]
-        low, high = prior.low.copy(), prior.high.copy()
-        for at in prior.having(prior.roles.frequencies, np.flatnonzero(self.guessed)):
-            guess = self.guess[:, at]
-            if prior.turns(at, guess).min() * _NEAR > 0.5 and guess.min() > 0:
-                low[at] = max(low[at], guess.min() * (1 - _NEAR))
-                high[at] = min(high[at], guess.max() * (1 + _NEAR))
-                hinted.append(at)
-        return Hints(
-            replace(prior, low=low, high=high), np.sort(np.array(hinted, int)), self.objective.count
-        )
+        return Hints(self.prior, self.searched, self.objective.count)
 
     def _data(self, cells: np.ndarray) -> np.ndarray:
         """(cell, value): the residuals of a model that is zero."""
@@ -92,6 +81,17 @@ class Explorer:
         if precision.ndim == 1 and isinstance(rows.precision, PerCell):
             precision = precision[:, None]
         return np.broadcast_to(y * precision, (len(cells), self.objective.count))
+
+    def tuned_guess(self) -> np.ndarray | None:
+        """With each guessed frequency at the data's nearest tone, if that moves any.
+
+        A descent finds a tone only from within a turn of it, and few guesses are that good.
+        """
+        hints = Hints(self.prior, np.flatnonzero(self.guessed), self.objective.count)
+        if not hints.waves:
+            return None
+        tuned = hints.nearest_tones(self._data(np.arange(len(self.guess))), self.guess)
+        return None if np.array_equal(tuned, self.guess, equal_nan=True) else tuned
 
     @cached_property
     def exact(self) -> np.ndarray:
@@ -297,7 +297,7 @@ class Explorer:
             drawn = [
                 self.hints.apply(best, at, features, self.generator)
                 for at, features in found.items()
-                if features.significant[0]
+                if features.significant[0, 0]
             ]
             if not drawn:
                 break

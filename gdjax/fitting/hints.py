@@ -15,6 +15,7 @@ from gdjax.fitting.draws import MOST_UNEVEN_TURNS, Prior
 _TONES = 128  # among few rows, the true tone may be far down the periodogram's list
 _OVERSAMPLING = 4
 _LONGEST_TRANSFORM = 1 << 23  # for all data sets together
+_SIDELOBES, _ROUGH = 3, 1.5  # turns around a stronger tone; the factor by which a guess may be off
 _SURE = 15  # in chi-square, above the most that noise is expected to reach
 
 
@@ -23,7 +24,7 @@ class Features(NamedTuple):
 
     place: np.ndarray  # a peak's row, or a tone's turns over the data
     share: np.ndarray  # of the data, that a peak covers
-    significant: np.ndarray  # (cell)
+    significant: np.ndarray  # for peaks, only the first rank is given
 
 
 def _noise(residuals: np.ndarray) -> np.ndarray:
@@ -54,7 +55,7 @@ def find_peaks(values: np.ndarray, order: np.ndarray, residuals: np.ndarray) -> 
     usual = 2 * np.log(count) + 2 * residuals.shape[2]
     sure = np.max(scores, axis=0) > (usual + _SURE) * _noise(residuals)
     place, share = (np.take_along_axis(np.array(a).T, ranks, 1) for a in (rows, shares))
-    return Features(place, share, sure)
+    return Features(place, share, sure[:, None])
 
 
 def find_tones(
@@ -81,8 +82,7 @@ def find_tones(
     favoured = np.where(local & (grid >= fewest), favoured, -np.inf)
     top = np.argpartition(-favoured, min(_TONES, len(grid)) - 1, axis=1)[:, :_TONES]
     top = np.take_along_axis(top, np.argsort(-np.take_along_axis(favoured, top, 1), axis=1), 1)
-    top = np.where(np.take_along_axis(favoured, top, 1) > -np.inf, top, top[:, :1])
-    sure = favoured.max(axis=1) > 2 * np.log(resolved + 1) + 2 * columns + _SURE
+    sure = np.take_along_axis(favoured, top, 1) > 2 * np.log(resolved + 1) + 2 * columns + _SURE
     return Features(grid[top], np.ones(top.shape), sure)
 
 
@@ -138,6 +138,24 @@ class Hints:
                 )
             found[at] = known[key]
         return found
+
+    def nearest_tones(self, data: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """(cell, parameter): `guess`, with each frequency at a tone that no other is nearer to."""
+        tuned, cells, found = guess.copy(), np.arange(len(guess)), self.read(data)
+        turns = {at: self.prior.turns(at, guess[:, [at]]) for at in self.waves}
+        for at, own in turns.items():
+            place, real = found[at].place, found[at].significant.copy()
+            for rank in range(1, real.sum(axis=1).max()):
+                real[:, rank] &= (np.abs(place[:, :rank] - place[:, [rank]]) > _SIDELOBES).all(1)
+            off = np.abs(np.log(place / own))
+            for other in turns.values():
+                real &= off <= np.abs(np.log(place / other))
+            off = np.where(real & (off < np.log(_ROUGH)), off, np.inf)
+            tone, own = place[cells, off.argmin(axis=1)], own[:, 0]
+            moves = np.isfinite(off.min(axis=1)) & (np.abs(tone - own) > 0.3)
+            power = self.prior.roles.frequencies[self.prior.leaf[at]].power
+            tuned[moves, at] *= (tone / own)[moves] ** (1 / power)
+        return tuned
 
     def _turns(self, at: int) -> tuple[float, float, float]:
         fewest, allowed = self.prior.allowed_turns(at)

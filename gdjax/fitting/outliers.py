@@ -6,7 +6,7 @@ import numpy as np
 
 from gdjax.fitting.dataset import Dataset
 
-_APART = 3  # ranges of all other values
+_APART, _FAR_APART = 3, 30  # ranges of all other values; for one that may end a steep rise
 _SIGMAS = 8  # of the robust noise, overall and among its neighbours
 _NEIGHBOURS = 5  # on each side
 _MOST = 100  # rows, and columns, that are looked at
@@ -26,8 +26,11 @@ def _lone_extremes(y: np.ndarray) -> np.ndarray:
             # At the top of a peak or the end of a steep rise, the next highest value is beside it.
             beside = np.convolve(top, [1, 0, 1], "same")[~top] > 0
             above = rest - np.median(rest)
-            gradual = above[beside].max() == above.max() > _SIGMAS * np.median(np.abs(above))
-            flags[known[top]] = not gradual
+            rises = above[beside].max() == above.max()
+            gradual = rises and above.max() > _SIGMAS * np.median(np.abs(above))
+            code = not f"{abs(values.max()):g}".strip("9.")
+            far = code or values.max() - rest.max() > _FAR_APART * np.ptp(rest)
+            flags[known[top]] = not gradual and (far or not (rises or top[0] or top[-1]))
     return flags
 
 

@@ -132,9 +132,7 @@ def _best_fits(search: Explorer, whole: Explorer | None, count: int) -> np.ndarr
     """
     cells = np.arange(len(search.guess))
     if not search.searched.size:
-        points = search.run(search.fresh(cells, 1), cells, 0)[0]
-        tuned = len(cells) == 1 and (whole or search).hints
-        return (whole or search).refine(points)[0][:, :1] if tuned else points
+        return search.run(search.fresh(cells, 1), cells, 0)[0]
     elite, costs = search.explore()
     if len(cells) > 1:
         return plainest(search, elite[:, 0], cells)[:, None]
@@ -161,6 +159,8 @@ def candidates(
 ) -> np.ndarray:
     """(cell, candidate, parameter): starts for the final descents, which use the fit's own loss."""
     found = [_best_fits(search, whole, regression.count)]
+    if (tuned := (whole or search).tuned_guess()) is not None:
+        found.append(_best_fits(replace(search, guess=tuned), whole, regression.count))
     if regression.loss.threshold and search.searched.size:
         found.append(_best_fits(_without_outliers(search, regression), None, regression.count))
     if regression.loss.likelihood:

@@ -29,6 +29,15 @@ def default_names(count: int) -> list[str]:
     return ["x", "y"] if count == 2 else [f"column{at + 1}" for at in range(count)]
 
 
+def _lead_up_to(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether each column, continued upwards, meets `cells`, as a decay from (0, 1) does."""
+    try:
+        top, first, second, third = np.char.replace([cells, *below[:3]], ",", ".").astype(float)
+    except ValueError:
+        return False
+    return bool((np.abs(3 * (first - second) + third - top) < 0.3 * np.abs(first - second)).all())
+
+
 class Header(NamedTuple):
     line: int  # where there is none, the line above the data
     row: Row | None
@@ -81,7 +90,7 @@ class Block:
         below = [self.lines.row(at).cells for at in self.solid[self.solid > line][:_MOST_ABOVE]]
         pointed = [c for c in zip(*below, strict=False) if all(re.search("[.,e]", v) for v in c)]
         whole = any(value.endswith((".0", ",0")) for column in pointed for value in column)
-        return index or whole or len(pointed) == len(cells)
+        return index or ((whole or len(pointed) == len(cells)) and not _lead_up_to(cells, below))
 
     def _is_quoted_alone(self, line: int) -> bool:
         """Whether it is a header of numbers, which its quotes tell from the rows below."""

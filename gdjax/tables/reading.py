@@ -105,7 +105,8 @@ class Source:
         if isinstance(self.content, dict):
             return self._from_sheets(self.content, wanted, likely)
         own = [name for name, _ in self.content]
-        lacking = [name for name in [*wanted, *likely] if not matching_names(name, own)]
+        has_x = any(matching_names(name, own) for name in {*likely} - {*wanted, "y"})
+        lacking = [n for n in [*wanted, *(() if has_x else likely)] if not matching_names(n, own)]
         index = [
             (name, cells)
             for name, cells in self.index
@@ -159,6 +160,10 @@ class Source:
         if header.row is None:
             hint = f" No header was found: row {data[0] + 1} holds values, so it is data."
         unread = ", ".join(f"{b.solid[0] + 1} to {b.solid[-1] + 1}" for b in others[:3])
-        doubts = (f"Lines {unread} hold another table, which was not read.",) * bool(others)
+        doubts: tuple[str, ...] = (
+            f"Lines {unread} hold another table, which was not read.",
+        ) * bool(others)
+        if header.row and header.row.kinds[:2] == "nn" and lines.row(header.line).cells[0] == "0":
+            doubts += (f"Line {header.line + 1} was taken for the header that pandas writes.",)
         semicolons, headed = lines.separator == ";", header.row is not None
         return Table(self.label, names, columns, data + 1, marks, semicolons, hint, headed, doubts)

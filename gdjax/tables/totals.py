@@ -8,6 +8,8 @@ import numpy as np
 MOST_SEARCHED = 10_000  # rows of a table that is searched throughout
 _MOST_ROWS, _FEWEST_ABOVE = 12, 3
 _ROUNDED = 1e-3  # how far a total of rounded values may be off
+# Samples that are made to lie in the middle or at an end of the others.
+_SAMPLES = re.compile(r"qc|c(on)?tro?l|blank|check|cent(er|re)|mid|ref|unknown|sample", re.I)
 _NAMES = re.compile(
     r"(grand |sub)?total|sum|mean|average|avg|median|s\.?d\.?|st\w*\.? ?dev\w*", re.I
 )
@@ -35,12 +37,37 @@ def _stands_out(label: str, others: Sequence[str]) -> bool:
     return outline(label) not in set(map(outline, others))
 
 
+def _lives_up_to_its_name(values: np.ndarray, labels: Sequence[str]) -> bool:
+    """A grade may be called "average", a firm "Total" and a state "SD"."""
+    above, row = values[:-1, np.isfinite(values[:-1]).sum(axis=0) > 1], values[-1]
+    if labels[-1] in labels[:-1] or above.shape[1] < len(row):
+        return labels[-1] not in labels[:-1]
+    close = np.abs(_statistics(above)[:-3] - row) <= 0.02 * np.abs(row)
+    if "tot" in labels[-1].lower():
+        close = close[0] | (row > 2 * np.nanmax(above, axis=0))
+    return bool(close.any() or np.isnan(row).any())
+
+
+def _in_proportion(above: np.ndarray) -> bool:
+    """Then a row whose x happens to be the sum of the others has such a y too."""
+    x, *others = np.nan_to_num(above).T
+    misses = (
+        (y - x * (x @ y) / (x @ x), y - np.polyval(np.polyfit(x, y, 1), x), y) for y in others
+    )
+    return bool(np.ptp(x)) and all(
+        np.linalg.norm(through_zero)
+        < min(3 * np.linalg.norm(free) + 1e-9 * np.ptp(y), np.ptp(y) / 4)
+        for through_zero, free, y in misses
+    )
+
+
 def _last_rows(values: np.ndarray, labels: Sequence[str]) -> int:
     """How many of the last rows of (row, column) sum up the others. `labels` are the last ones'."""
     named = 0
     while named < len(labels) - _FEWEST_ABOVE and _NAMES.fullmatch(labels[-1 - named].strip(" :")):
         named += 1
-    named -= named == 1 and len(labels[-1]) == 2  # a lone SD may be a place or a person
+    if named == 1 and not _lives_up_to_its_name(values, labels):
+        named = 0
     for count in range(min(_MOST_ROWS, len(values) - _FEWEST_ABOVE), named, -1):
         # A long column's last rows cannot sum it up unless they differ from the rows before them.
         above, rows = values[:-count], values[-count:]
@@ -69,6 +96,9 @@ def _last_rows(values: np.ndarray, labels: Sequence[str]) -> int:
         )
         # With few rows, 1 + 2 + 3 = 6 can be chance.
         unlikely = (matches[:, :-5].any(axis=1) & telling).any() and len(above) > 4
+        if count == 1 and not named:
+            odd &= not (labels and _SAMPLES.match(labels[-1]))
+            unlikely = unlikely and not _in_proportion(above)
         if odd or (unlikely and not matches[0, -3:-1].any()):
             return count
     return named
