@@ -330,7 +330,7 @@ def test_a_band_is_infinite_only_where_the_data_say_nothing():
 def test_many_fits_name_the_data_sets_to_doubt():
     ys = np.array([DECAY, np.where(np.arange(40) == 20, 9, DECAY), DECAY + np.sin(4 * T), DECAY])
     notes = " ".join(gdjax.fit_many(FORMULA, T, ys, guess=GUESS).notes)
-    assert "(1): One value is far" in notes and "(2): Neighbouring" in notes
+    assert "(1), one value is far" in notes and "(2), neighbouring" in notes
     assert not gdjax.fit_many(FORMULA, T, ys[[0, 3]], guess=GUESS).notes
 
 

@@ -152,23 +152,21 @@ def about_fits(fits: Any) -> list[str]:
     estimates, doubts = fits.estimates, _doubts(fits)
     lone = estimates.success & (estimates.count > 11) & (estimates.r2 < 1 - 1e-12)
     lone &= (estimates.peaked > 0.7 * estimates.count) & (fits.setting.loss == "squared")
+    loose = estimates.success & estimates.undetermined.any(axis=1)
     warnings = {
-        "The model explains no more than noise would. Check the guess, or leave it out": doubts[
-            "nothing"
-        ],
-        "Neighbouring residuals are alike, so the model misses something": doubts["pattern"],
-        "Chi-square per degree of freedom is not near 1. Check sigma": doubts["sigma"],
-        "The deviance is large, so the errors are too small": doubts["deviance"],
-        "One value is far from the rest. Mask it, or use loss='cauchy'": lone,
-        "The data do not determine every parameter": estimates.undetermined.any(axis=1)
-        & estimates.success,
+        "the model explains no more than noise would. Check the guess": doubts["nothing"],
+        "neighbouring residuals are alike, so the model misses something": doubts["pattern"],
+        "chi-square per degree of freedom is not near 1. Check sigma": doubts["sigma"],
+        "the deviance is large, so the errors are too small": doubts["deviance"],
+        "one value is far from the rest. Mask it, or use loss='cauchy'": lone,
+        "the data do not determine every parameter": loose,
     }
     notes = ["Select the good fits with success; status says why others failed."]
     notes *= not estimates.success.all()
     for warning, flags in warnings.items():
         if (sets := np.flatnonzero(flags)).size:
             some = ", ".join(map(str, sets[:_MOST_ROWS])) + ", ..." * (len(sets) > _MOST_ROWS)
-            notes.append(f"In {counted(len(sets), 'data set')} ({some}): {warning}.")
+            notes.append(f"In {counted(len(sets), 'data set')} ({some}), {warning}.")
     return notes
 
 
@@ -180,18 +178,17 @@ def about_fit(fit: Any) -> list[str]:
         return listed(setting.layout, flags[0])
 
     if estimates.undetermined.any() and estimates.status[0] not in (Stop.NON_FINITE, Stop.DIVERGED):
-        kinked = not fit.fitting.user.trace.program.smooth
+        step = " For the place of a step, interval(method='profile') gives a range."
         notes.append(
             f"The data do not determine {named(estimates.undetermined)}: the model has no gradient "
             "there, or only a combination counts. Hold one with fixed, or rewrite the model."
-            + " For the place of a step, interval(method='profile') gives a range."
-            * kinked
+            + step
+            * (not fit.fitting.user.trace.program.smooth)
         )
     if estimates.at_bound.any():
         notes.append(f"At a bound, with no ordinary error: {named(estimates.at_bound)}.")
-    if (
-        fit.success and setting.in_basis and setting.loss == "poisson"
-    ):  # it has no parameter at a bound
+    # In a basis, no one parameter lies at the loss's own bound.
+    if fit.success and setting.in_basis and setting.loss == "poisson":
         fitted = fit.fitting.predictions(estimates.point, fit.fitting.user)[0]
         for row in np.nonzero(fitted.reshape(len(setting.seen.y), -1) < 0)[0][:1]:
             notes.append(

@@ -29,7 +29,7 @@ from gdjax.report.progress import Progress
 from gdjax.search.options import Options, whole_number
 from gdjax.search.plan import Plan
 
-_GIVE = 1e-5
+_GIVE = 1e-5  # counts by which a likelihood's wall at zero may give way
 
 
 def is_first_order(options: Options) -> bool:
@@ -292,6 +292,6 @@ class Fitting:
     def link(self, output: np.ndarray) -> np.ndarray:
         if self.user.curve.logit:
             return np.exp(-np.logaddexp(0, -output))
-        if self.user.loss.likelihood:  # its wall at zero gives a little
+        if self.user.loss.likelihood:
             return np.where((output < 0) & (output > -_GIVE), 0, output)
         return output

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
@@ -11,10 +11,10 @@ import numpy as np
 
 from gdjax.errors import Error
 from gdjax.tables.lines import EMPTY, NUMBER, TEXT, Lines, Row
+from gdjax.tables.stretches import VALUE_LIKE, find_stretches
 
 _MOST_ABOVE = 20  # rows above a block that could be its header
-_VALUE_LIKE = re.compile(r"[<>~$€£]?\s*[-+\u2212]?[.,]?\d[\d.,\s]*[$€£*]?|[-+]?inf|#.*[!?]", re.I)
-_MISTYPED = re.compile(rf"{_VALUE_LIKE.pattern}|[-+.]?\d\S*", re.I)
+_MISTYPED = re.compile(rf"{VALUE_LIKE.pattern}|[-+.]?\d\S*", re.I)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-=]*|%|°.?|(1|\w+)/\S+|a\.?u\.?|arb.*|(?i:units?|counts?|deg\w*|(sec|second"
     r"|min|minute|hr|hour|day|year|volt|amp|ohm|meter|metre)s?)|[pnuµμmckMG]?(s|m|g|l|L|M|V|A|W|J"
@@ -78,7 +78,7 @@ class Block:
         return (
             (self.labelled and bool(row.cells[0]) and not any(map(_UNIT.fullmatch, filled)))
             or len(set(filled)) == 1
-            or any(map(_VALUE_LIKE.fullmatch, filled))
+            or any(map(VALUE_LIKE.fullmatch, filled))
         )
 
     def _is_numbering(self, line: int) -> bool:
@@ -194,81 +194,8 @@ class Block:
         return self.labelled and row.is_numbered and len(row.cells) == len(self.typical.cells)
 
 
-def _goes_on(lines: Lines, before: np.ndarray, after: int) -> bool:
-    """Whether the first column keeps rising across the lines between."""
-    try:
-        first, second, third = (
-            float(row.cells[min(row.values)].replace(",", "."))
-            for row in map(lines.row, [*before[-2:], after])
-        )
-    except ValueError:
-        return False
-    return first < second < third and third - second < 5 * (second - first)
-
-
-def _names(row: Row, below: Row, separator: str) -> bool:
-    """Whether a row without values names the columns of the one `below`. A sample may have none."""
-    if row.comment:
-        row = row.uncommented(separator)
-        if len(row.cells) != len(below.cells) or row.values:
-            return False
-    elif len(row.cells) == 1:
-        return bool(re.fullmatch(r"\[.*\]", row.cells[0]))  # a section
-    texts = {row.cells[at] for at in below.values if row.kinds[at : at + 1] == TEXT}
-    return sum(not _VALUE_LIKE.fullmatch(text) for text in texts) >= min(2, len(below.values))
-
-
-def _heads(lines: Lines, valued: np.ndarray) -> np.ndarray:
-    """For each line, whether it could be the header of the next of the `valued` ones."""
-    heads = lines.flags(
-        TEXT in row.kinds and (row.comment or not row.values) for row in lines.forms
-    )
-    heads[valued[-1] :] = False
-    places = np.flatnonzero(heads)
-    pairs = np.stack([lines.form[places], lines.form[valued[np.searchsorted(valued, places)]]], 1)
-    pairs, pair = np.unique(pairs, axis=0, return_inverse=True)
-    names = [_names(lines.forms[own], lines.forms[below], lines.separator) for own, below in pairs]
-    heads[places] = np.array(names, bool)[pair.ravel()]
-    return heads
-
-
-def _stretches(lines: Lines) -> Iterator[np.ndarray]:
-    """The lines that hold values, cut where a header or a change of width begins another table."""
-    valued = np.flatnonzero(lines.flags(bool(r.values) and not r.comment for r in lines.forms))
-    if not valued.size:
-        return
-    span = lines.flags(len(row.cells) if lines.from_cells else row.span for row in lines.forms)
-    heads, comments = _heads(lines, valued), lines.flags(row.comment for row in lines.forms)
-    blanks = lines.flags(not row.cells for row in lines.forms)
-    headed, remarked, parted = (
-        np.diff(np.cumsum(flags)[valued]) > 0
-        for flags in (heads & ~comments, heads & comments, blanks)
-    )
-
-    def own_span(first: int) -> set[int]:
-        """Rows may leave out a last, empty cell that their header names."""
-        above = valued[first] - 1
-        return {int(span[above])} if above >= 0 and heads[above] and not comments[above] else set()
-
-    cuts = 1 + np.flatnonzero(headed | (parted & (remarked | (np.diff(span[valued]) != 0))))
-    start, spans = 0, own_span(0) | set(span[valued[: cuts[0] if cuts.size else 0]].tolist())
-    for cut, following in zip(cuts, [*cuts[1:], len(valued)], strict=False):
-        later = set(span[valued[cut:following]].tolist())
-        surely = headed[cut - 1] and parted[cut - 1]
-        maybe = headed[cut - 1] or remarked[cut - 1]
-        if (
-            surely
-            or not spans & later
-            or (maybe and not _goes_on(lines, valued[start:cut], int(valued[cut])))
-        ):
-            yield valued[start:cut]
-            start, spans = int(cut), own_span(int(cut))
-        spans |= later
-    yield valued[start:]
-
-
 def find_blocks(lines: Lines) -> list[Block]:
-    stretches, blocks, floor = list(_stretches(lines)), [], -1
+    stretches, blocks, floor = list(find_stretches(lines)), [], -1
     ends = [*(int(own[0]) for own in stretches[1:]), len(lines.texts)]
     for own, end in zip(stretches, ends, strict=False):
         forms, counts = np.unique(lines.form[own], return_counts=True)
