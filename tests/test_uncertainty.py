@@ -298,6 +298,10 @@ def test_cauchy_is_not_led_astray_by_a_stretch_of_bad_rows_or_one_far_out():
         found = gdjax.fit("a + b*x", x, y, loss="cauchy", sigma=0.1)
         assert found.params == approx(clean.params, abs=0.05)
     assert found.stderr == approx(clean.stderr, rel=0.1)
+    shifted = np.random.default_rng(0).normal(size=(40, 3))
+    y, shifted[:4] = shifted @ [1, 2, 3] + LINE - 2 * T, shifted[:4] + 20
+    found = gdjax.fit("linear", shifted, y, loss="cauchy")
+    assert list(found.params.values()) == approx([1, 1, 2, 3], abs=0.1)
     for guess in None, {"a": 1, "b": 2}:
         fits = gdjax.fit_many("a + b*x", T, [dropout, LINE], loss="cauchy", sigma=0.1, guess=guess)
         assert fits.params["b"] == approx([2, 2], abs=0.05)

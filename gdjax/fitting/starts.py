@@ -184,9 +184,10 @@ def _median_misfit(objective: Residuals, x: Array, setup: Setup) -> Array:
     shares = jnp.nan_to_num(squares / jnp.sum(squares, axis=1, keepdims=True))
     leverage = jnp.cumsum(jnp.sum(shares, axis=0)[order])
     telling = misfit[order[jnp.argmax(leverage >= leverage[-1] / 2)]]
-    typical = jnp.where(typical < telling / 10, telling, typical)
-    spread = jnp.mean(jnp.abs(rows.y - jnp.median(rows.y)) * rows.precision)
-    return jnp.maximum(typical, default_tol(x.dtype) * spread)
+    heights = jnp.abs(rows.y - jnp.median(rows.y)) * rows.precision
+    rejected = telling > jnp.max(heights) / 2  # then they are outliers far out in x
+    typical = jnp.where((typical < telling / 10) & ~rejected, telling, typical)
+    return jnp.maximum(typical, default_tol(x.dtype) * jnp.mean(heights))
 
 
 def with_robust_scale(
