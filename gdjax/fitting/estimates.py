@@ -106,6 +106,11 @@ class Estimates:
         )
 
     @property
+    def has_noise(self) -> np.ndarray:
+        """Whether the residuals are more than rounding."""
+        return self.r2 < 1 - 1e-12
+
+    @property
     def relative_stderr(self) -> np.ndarray:
         return np.sqrt(np.abs(np.diagonal(self.covariance, axis1=1, axis2=2)))
 

@@ -76,7 +76,7 @@ def _failure(fit: Any) -> list[str]:
 
 def _outliers(fit: Any) -> list[str]:
     seen, estimates, loss = fit.setting.seen, fit.estimates, fit.setting.loss
-    if loss == "binary_cross_entropy" or not fit.r2 < 1 - 1e-12:
+    if loss == "binary_cross_entropy" or not estimates.has_noise[0]:
         return []
 
     def misfits() -> np.ndarray:
@@ -124,7 +124,7 @@ def _doubts(found: Any) -> dict[str, np.ndarray]:
     setting, estimates = found.setting, found.estimates
     count, dof, r2 = estimates.count, estimates.dof, estimates.r2
     counts, labels = (setting.loss == name for name in ("poisson", "binary_cross_entropy"))
-    noisy = estimates.success & (dof > 8) & (r2 < 1 - 1e-12) & (not labels)
+    noisy = estimates.success & (dof > 8) & estimates.has_noise & (not labels)
     with np.errstate(all="ignore"):
         reduced, gain = estimates.chi2 / dof, -count * np.log1p(-r2)
     has_chi2 = setting.seen.sigma is not None and setting.loss == "squared"
@@ -150,7 +150,7 @@ def _overdispersion(fit: Any) -> float:
 
 def about_fits(fits: Any) -> list[str]:
     estimates, doubts = fits.estimates, _doubts(fits)
-    lone = estimates.success & (estimates.count > 11) & (estimates.r2 < 1 - 1e-12)
+    lone = estimates.success & (estimates.count > 11) & estimates.has_noise
     lone &= (estimates.peaked > 0.7 * estimates.count) & (fits.setting.loss == "squared")
     loose = estimates.success & estimates.undetermined.any(axis=1)
     warnings = {

@@ -151,9 +151,9 @@ class Fitting:
         limits, searching = working.parameters, self.options.starts == "auto"
         if not np.isnan(guess).any() and not searching:
             return guess[:, None]
-        loss, plain = working.loss, self.first_order or limits.layout.size > LARGEST_DENSE
-        convex = loss.logit or (not loss.likelihood and loss.name != "cauchy")
-        if is_linear(working) and (convex or (plain and not loss.likelihood)):
+        loss, unsearched = working.loss, self.first_order or limits.layout.size > LARGEST_DENSE
+        trimmed = loss.name == "cauchy" and not unsearched
+        if is_linear(working) and (loss.logit or not loss.likelihood) and not trimmed:
             return np.where(np.isnan(guess), np.clip(0, limits.low, limits.high), guess)[:, None]
         if limits.layout.size > LARGEST_DENSE:
             raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")
@@ -165,7 +165,7 @@ class Fitting:
             return search.promising(draws, cells, 2)[:, :1]
         whole = self.explorer(working, setup, guess) if sample.count < working.count else None
         found = starts.candidates(search, whole, working, setup)
-        if working.loss.name == "cauchy":
+        if trimmed:
             found = np.concatenate([found, trimmed_fits(search, sample, found[:, :1])], axis=1)
         return found if np.isnan(guess).any() else np.concatenate([found, guess[:, None]], axis=1)
 

@@ -47,14 +47,11 @@ def _unseen(known: np.ndarray, slopes: np.ndarray, fit: Outcome) -> np.ndarray:
     """Which rows of `slopes` have a part that the fitted rows, with the `known` ones, lack."""
     free = ~fit.estimates.at_bound[0]
     known = np.nan_to_num(known * np.reshape(fit.fitting.user.present, (-1, 1)))[:, free]
-    scale = np.where(known.any(axis=0), lengths(known.T), 1)
+    [scale], _, [vectors] = uncertainty.directions(known.T[None])
     rank, slopes = fit.estimates.count[0] - fit.estimates.dof[0], slopes[:, free] / scale
-    blind = np.linalg.svd(np.linalg.qr(known / scale, mode="r"))[2][rank:]
-    return (
-        lengths(slopes @ blind.T) > 1e-5 * lengths(slopes)
-        if len(blind)
-        else np.zeros(len(slopes), bool)
-    )
+    if not len(blind := vectors[rank:]):
+        return np.zeros(len(slopes), bool)
+    return lengths(slopes @ blind.T) > 1e-5 * lengths(slopes)
 
 
 def band(fit: Outcome, x: Any, level: float, noise: Any) -> tuple[Any, Any]:

@@ -114,13 +114,19 @@ def _weighted_columns(objective: Residuals, x: Array, setup: Setup) -> Array:
     return jnp.asarray(objective.columns(x, setup)) * jnp.sqrt(weight)
 
 
-def careful_inverse(columns: np.ndarray, accuracy: float) -> tuple[np.ndarray, ...]:
-    """From (fit, parameter, value) columns: their lengths; the pseudo-inverse of J'J for columns of
-    length one; and the directions that J does not see, as rows padded with zeros."""
+def directions(columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From (fit, parameter, value) columns: their lengths; and for columns of length one, the
+    singular values and vectors, strongest first."""
     scale = lengths(columns)
     scale = np.where(scale > 0, scale, 1)
     triangle = np.linalg.qr(np.swapaxes(columns / scale[..., None], 1, 2), mode="r")
-    _, values, vectors = np.linalg.svd(triangle)
+    return scale, *np.linalg.svd(triangle)[1:]
+
+
+def careful_inverse(columns: np.ndarray, accuracy: float) -> tuple[np.ndarray, ...]:
+    """From (fit, parameter, value) columns: their lengths; the pseudo-inverse of J'J for columns of
+    length one; and the directions that J does not see, as rows padded with zeros."""
+    scale, values, vectors = directions(columns)
     seen = values > accuracy * values[:, :1]
     kept = vectors * np.where(seen, 1 / np.where(seen, values, 1), 0)[..., None]
     return scale, np.swapaxes(kept, 1, 2) @ kept, vectors * ~seen[..., None]

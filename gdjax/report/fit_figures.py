@@ -51,7 +51,8 @@ def require_curve(fit: Any) -> None:
 
 def _shown_rows(columns: np.ndarray) -> np.ndarray:
     """Of many rows a sample, and the extremes, so that a narrow peak or an outlier shows."""
-    extremes = np.argsort([columns, -columns])[..., :_EXTREMES]
+    count = min(_EXTREMES, columns.shape[1])
+    extremes = np.argpartition([columns, -columns], count - 1)[..., :count]
     return np.union1d(canvas.thinned(columns.shape[1], _MOST_POINTS), extremes)
 
 

@@ -39,7 +39,7 @@ def _parameter_table(fit: Any) -> Table:
     rows, twins = [], fit.twin_points[:_MOST_TWINS]
     for at in range(min(layout.size, _MOST_ROWS)):
         value, error = found.values[0, at], found.stderr[0, at]
-        digits = digits_to_show(value, error / 10) if fit.r2 < 1 - 1e-12 else DIGITS
+        digits = digits_to_show(value, error / 10) if found.has_noise[0] else DIGITS
         row = [layout.name(at), number(value, digits), "" if np.isnan(error) else number(error, 3)]
         row += [number(found.point[0, at])] * standardized + [
             number(v, digits) for v in twins[:, at]
