@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -16,6 +17,9 @@ ROOT = Path(__file__).parents[1]
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
 )
+if "PYTEST_XDIST_WORKER" not in os.environ:  # all processes share one cache, and not the user's
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["XDG_CACHE_HOME"] = _cache.name
 gc.set_threshold(200_000, 20, 20)  # tracing makes many objects, and few cycles
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -78,10 +82,5 @@ def run_cli(capsys, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def child_environment(tmp_path_factory):
-    """For processes of their own, which share one cache of compiled programs."""
-    return {
-        **os.environ,
-        "MPLBACKEND": "Agg",
-        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
-    }
+def child_environment():
+    return {**os.environ, "MPLBACKEND": "Agg"}

@@ -74,8 +74,8 @@ def test_another_count_of_cells_or_data_sets_compiles_nothing(compilations):
 
 def test_a_method_that_rejects_every_step_still_ends(monkeypatch):
     class Stubborn(BFGS):
-        def step(self, objective, run, memory, setup):
-            return run._replace(cost=objective.value(run.x, setup), steps=0 * run.steps), memory
+        def step(self, found, run, memory, setup):
+            return run._replace(cost=found.cost, steps=0 * run.steps), memory
 
     monkeypatch.setitem(METHODS, "stubborn", Stubborn)
     assert gdjax.minimize("(x - 1)**2", 3, method="stubborn").x == {"x": approx(1)}  # by the judge

@@ -1,1 +1,1 @@
-"""The only loop: batches runs, refills lanes, spreads chunks, and caches compiled programs."""
+"""Drives methods: batches runs, spreads chunks, and compiles and caches programs."""

@@ -1,15 +1,17 @@
-"""A bounded cache of compiled programs, and calls to them."""
+"""Compiling programs, side by side where they are independent, and a bounded cache of them."""
 
 import contextlib
+import contextvars
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
+from jax.stages import Compiled
 
 from gdjax.engine.callbacks import with_whole_numbers
 from gdjax.methods.linalg import platform
@@ -19,53 +21,82 @@ from gdjax.problem.precision import precision
 from gdjax.problem.primitives import CALLBACKS
 
 Built = TypeVar("Built")
-
-_KEPT = 192
+Buffer = np.ndarray | jax.Array
+LARGE_BYTES = 1 << 16  # a smaller array travels with each call quicker than it is placed
+_KEPT = 256  # programs, of about a megabyte each
+_WIDE = 64  # lanes, from which JAX 0.10's newer code generator repays taking twice as long
 _BARRIERS = ("optimization_barrier", "remat2", "checkpoint")
 
-_built: OrderedDict[Hashable, Any] = OrderedDict()
-_lock = threading.RLock()
+_built: OrderedDict[Hashable, tuple[threading.Lock, list[object]]] = OrderedDict()
+_lock = threading.Lock()
+_waiting = contextvars.ContextVar[list[Callable[[], object]]]("waiting")
 
 
-def cached(
-    key: Hashable,
-    device: Any,
-    shared: list[Any],
-    own: list[Any],
-    dtype: np.dtype,
-    build: Callable[[], Built],
-) -> Built:
-    """What `build` gives, made once for each key and set of shapes, for any number of cells."""
-    shapes = [(a.shape, a.dtype) for a in shared] + [(a.shape[1:], a.dtype) for a in own]
-    key = key, device, tuple(shapes)
+def shapes_of(shared: Sequence[Buffer], own: Sequence[Buffer]) -> Hashable:
+    """All that a program knows of its arguments. It serves any number of cells."""
+    return (*((a.shape, a.dtype) for a in shared), *((a.shape[1:], a.dtype) for a in own))
+
+
+def cached(key: Hashable, device: jax.Device, dtype: np.dtype, build: Callable[[], Built]) -> Built:
+    """What `build` gives, made once for each key. Other keys do not wait for it."""
+    key = key, device
     with _lock:
-        if (built := _built.get(key)) is None:
+        building, found = _built[key] = _built.pop(key, None) or (threading.Lock(), [])
+        if len(_built) > _KEPT:
+            _built.popitem(last=False)
+    with building:
+        if not found:
             # The user's function was traced under the user's rules; these are for our own code.
             with (
                 precision(dtype),
                 platform(device.platform),
                 jax.numpy_rank_promotion("allow"),
                 jax.numpy_dtype_promotion("standard"),
+                explained((Exception,)),
             ):
-                try:
-                    built = _built[key] = build()
-                except Exception as failure:
-                    raise explain(failure, "cost") from failure
-            if len(_built) > _KEPT:
-                _built.popitem(last=False)
-        _built.move_to_end(key)
-    return built
+                found.append(build())
+    return cast(Built, found[0])
 
 
-def _cpu_options(equations: list[JaxprEqn], lanes: int, slight: bool) -> dict[str, Any]:
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+@contextlib.contextmanager
+def explained(
+    kinds: tuple[type[Exception], ...] = (jax.errors.JaxRuntimeError, ValueError),
+) -> Iterator[None]:
+    """Blame the user's cost for what a program raises."""
+    try:
+        yield
+    except kinds as failure:
+        raise explain(failure, "cost") from failure
+
+
+@contextlib.contextmanager
+def meanwhile(*builds: Callable[[], object]) -> Iterator[None]:
+    """Programs that will be needed soon. Whenever XLA is busy, Python traces the next of them.
+
+    Where nothing has to be compiled, they cost nothing.
+    """
+    token = _waiting.set([*builds, *_waiting.get(())])
+    try:
+        yield
+    finally:
+        _waiting.get().clear()
+        _waiting.reset(token)
+
+
+def _build_waiting() -> None:
+    with contextlib.suppress(Exception):  # whoever needs that program will meet its error
+        while True:
+            _waiting.get().pop(0)()
+
+
+def _cpu_options(equations: list[JaxprEqn], lanes: int, slight: bool) -> dict[str, str | int]:
+    options: dict[str, str | int] = {"xla_cpu_prefer_vector_width": 512}
     # JAX 0.10 drops optimization barriers before it fuses, which is when ours matter. But it aborts
     # the process on one that is kept over several values, as a checkpoint's is.
     barriers = [e for e in equations if e.primitive.name in _BARRIERS]
     if barriers and all(len(e.invars) == 1 and not e.params for e in barriers):
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
-    if jax.__version_info__ < (0, 11) and lanes < 64:
-        # The older code generator takes half the time, and loses only on wide pools.
+    if jax.__version_info__ < (0, 11) and lanes < _WIDE:
         options["xla_cpu_use_fusion_emitters"] = False
     if slight:
         options["xla_backend_optimization_level"] = 0
@@ -73,13 +104,13 @@ def _cpu_options(equations: list[JaxprEqn], lanes: int, slight: bool) -> dict[st
 
 
 def compile_for(
-    device: Any,
+    device: jax.Device,
     lanes: int,
-    function: Callable[..., Any],
-    *examples: Any,
+    function: Callable[..., object],
+    *examples: object,
     donate: bool = False,
     slight: bool = False,
-) -> Callable[..., Any]:
+) -> Compiled:
     """With `donate`, the first argument's memory is reused for the result. A `slight` program
     does too little work to repay optimizing its machine code."""
     place = jax.device_put(False, device).sharding  # JAX's versions differ on how to name one
@@ -95,6 +126,8 @@ def compile_for(
         whole = jit(lambda *given: jax.tree.unflatten(tree, flat(*jax.tree.leaves(given))))
         traced = whole.trace(*shapes)
     lowered = traced.lower()
+    if _waiting.get(None):
+        threading.Thread(target=contextvars.copy_context().run, args=[_build_waiting]).start()
     if device.platform == "cpu":
         # The options are XLA's internals. One that is gone may cost speed, and nothing else.
         with contextlib.suppress(jax.errors.JaxRuntimeError):
@@ -102,13 +135,13 @@ def compile_for(
     return lowered.compile()
 
 
-def placed(arrays: list[Any], device: Any) -> list[Any]:
-    """`arrays` as a program on `device` takes them. Small NumPy ones travel with each call."""
+def placed(arrays: Sequence[Buffer], device: jax.Device) -> list[Buffer]:
+    """`arrays` as a program on `device` takes them."""
     return [
-        array
-        if (array.devices() == {device} if isinstance(array, jax.Array) else array.nbytes < 1 << 16)
-        else jax.device_put(array, device)
-        for array in arrays
+        a
+        if (a.devices() == {device} if isinstance(a, jax.Array) else a.nbytes < LARGE_BYTES)
+        else jax.device_put(a, device)
+        for a in arrays
     ]
 
 

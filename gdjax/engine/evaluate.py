@@ -1,128 +1,131 @@
-"""One function of the objective at many points: costs, Hessians, a fit's errors."""
+"""One function at many points: of the objective (costs, Hessians), or of plain numbers."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.engine.batching import each_lane
-from gdjax.engine.compiled import cached, compile_for, padded, placed
+from gdjax.engine.compiled import Buffer, cached, explained, padded, placed, shapes_of
+from gdjax.engine.disk_cache import stored
 from gdjax.engine.hardware import Hardware
+from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, compile_map, rows_of
 from gdjax.problem.cells import Sharing
-from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
 
-Function = Callable[[Any, Array, Setup], Any]
+Given = TypeVar("Given")
+Found = TypeVar("Found")
+AnyObjective = TypeVar("AnyObjective", bound=Objective)
+_FEW = 1024  # points; they take a lone lane, which compiles in half the time
+_LONE_CAPACITY = 32  # a table is filled on each call, however few of its rows are used
+_CHUNK_OPERATIONS = 1 << 27  # some hundredths of a second, after which Ctrl-C can act
+_THREAD_OPERATIONS = 1 << 20  # fewer do not repay waking a thread
+SLIGHT_OPERATIONS = 1 << 13  # unoptimized code then takes about as long as the call itself
 
-_FEW = 1024
-_CHUNK_NUMBERS = 1 << 18
-_CHUNK_OPERATIONS = 1 << 27
+
+def measuring(
+    function: Callable[[AnyObjective, Array, Setup], object],
+    objective: AnyObjective,
+    setup: Setup,
+    device: jax.Device,
+    shape: tuple[int, int, bool],
+) -> tuple[Map, list[Buffer], list[np.ndarray]]:
+    """`function` compiled for a table of points with their units, and its other arguments: those
+    that cells share, and their own. `shape` is the lanes, the most rows, and whether it is slight.
+    """
+    sharing, shared, own = Sharing.split(Setup(setup.data, setup.low, setup.high, None))
+
+    def at_point(rows: list[Array], shared: list[Array]) -> tuple[object]:
+        x, unit = jnp.split(rows[0], 2)
+        return (function(objective, x, sharing.join(shared, rows[1:])._replace(unit=unit)),)
+
+    def build() -> Map:
+        point = jax.ShapeDtypeStruct((2 * objective.size,), objective.dtype)
+        return compile_map(at_point, [point, *rows_of(own)], shared, device, *shape)
+
+    key = function, objective, sharing, shape, shapes_of(shared, own)
+    return cached(key, device, objective.dtype, build), shared, own
 
 
-class _Map:
-    """`function` compiled for one device; its outputs travel as one row a point."""
+def _mapped(
+    prepare: Callable[[jax.Device], tuple[Map, Sequence[Buffer], Sequence[np.ndarray]]],
+    inputs: np.ndarray,
+    cell: np.ndarray,
+    hardware: Hardware,
+    least: int,
+) -> Found:
+    first = prepare(hardware.devices[0])
+    [output], capacity = first[0][1:]
+    table = np.empty((len(inputs), output.width), inputs.dtype)
 
-    def __init__(
-        self,
-        function: Function,
-        objective: Objective,
-        sharing: Sharing,
-        lanes: int,
-        operations: int,
-        slight: bool,
-        device: Any,
-        shared: list[Any],
-        own: list[np.ndarray],
-    ) -> None:
-        @jax.jit  # so that it is traced once, for its shapes and for the program
-        def one(point: Array, own: list[Array], shared: list[Any]) -> Any:
-            x, unit = jnp.split(point, 2)
-            return function(objective, x, sharing.join(shared, own)._replace(unit=unit))
+    def chunk(rows: slice, device: jax.Device, stop: threading.Event) -> None:
+        program, shared, own = first if device is hardware.devices[0] else prepare(device)
+        count = rows.stop - rows.start
+        tables = [padded(t, capacity) for t in (inputs[rows], *(v[cell[rows]] for v in own))]
+        with jax.enable_x64(inputs.dtype == np.float64), explained():
+            [found] = program.call(np.int32(count), tables, placed(shared, device))
+            table[rows] = np.asarray(found)[:count]
+        hardware.progress.advance(0)
 
-        def row(point: Array, own: list[Array], shared: list[Any]) -> Array:
-            outputs = jax.tree.leaves(one(point, own, shared))
-            return jnp.concatenate([jnp.ravel(output).astype(point.dtype) for output in outputs])
+    if len(inputs):
+        hardware.run_chunks(chunk, len(inputs), capacity, least)
+    return output.unpack(table)
 
-        def rows(count: Array, points: Array, own: list[Array], shared: list[Any]) -> Array:
-            def block(at: Array, table: Array) -> Array:
-                def take(values: Array) -> Array:
-                    taken = jax.lax.dynamic_slice_in_dim(values, at * lanes, lanes)
-                    return taken[0] if lanes == 1 else jnp.moveaxis(taken, 0, -1)
 
-                inputs = jax.tree.map(take, (points, own))
-                found = each_lane(lambda point, own: row(point, own, shared), lanes, *inputs)
-                return jax.lax.dynamic_update_slice_in_dim(
-                    table, jnp.atleast_2d(found.T), at * lanes, 0
-                )
-
-            table = jnp.zeros((self.capacity, width), points.dtype)
-            return jax.lax.fori_loop(jnp.int32(0), (count + lanes - 1) // lanes, block, table)
-
-        def shapes(*leading: int) -> tuple[Any, list[Any]]:
-            point = jax.ShapeDtypeStruct((*leading, 2 * objective.size), objective.dtype)
-            return point, [jax.ShapeDtypeStruct((*leading, *t.shape[1:]), t.dtype) for t in own]
-
-        self.outputs, self.tree = jax.tree.flatten(one.eval_shape(*shapes(), shared))
-        width = sum(output.size for output in self.outputs)
-        numbers = width + 2 * objective.size + sum(table[0].size for table in own)
-        fitting = min(_CHUNK_NUMBERS // numbers, _CHUNK_OPERATIONS // operations)
-        self.capacity = max(1, min(fitting, 32) if lanes == 1 else fitting // lanes) * lanes
-        self.width = width
-        examples = np.int32(0), *shapes(self.capacity), shared
-        self.rows = compile_for(device, lanes, rows, *examples, slight=slight)
-
-    def unpack(self, table: np.ndarray) -> Any:
-        parts, at = [], 0
-        for output in self.outputs:
-            part = table[:, at : at + output.size].reshape(len(table), *output.shape)
-            parts.append(part.astype(output.dtype, copy=False))
-            at += output.size
-        return jax.tree.unflatten(self.tree, parts)
+def _lanes(hardware: Hardware, count: int, width: int) -> int:
+    return 1 if count <= _FEW and not hardware.many_cells else hardware.lanes(width)
 
 
 def evaluate(
-    function: Function,
-    objective: Objective,
+    function: Callable[[AnyObjective, Array, Setup], Found],
+    objective: AnyObjective,
     setup: Setup,
     points: np.ndarray,
-    unit: np.ndarray,
+    unit: np.ndarray | float,
     cell: np.ndarray,
     hardware: Hardware,
     effort: int = 1,
-) -> Any:
+) -> Found:
     """`function(objective, x, setup)` at each point, stacked. It takes `effort` evaluations."""
-    dtype, (count, size) = objective.dtype, points.shape
-    sharing, shared, own = Sharing.split(Setup(setup.data, setup.low, setup.high, None))
-    operations = effort * objective.operations
-    few = count <= _FEW and not hardware.many_cells  # a lone lane compiles in half the time
-    lanes = 1 if few else hardware.lanes(operations // 4 + size)
-    slight = few and operations < (1 << 13 if hardware.batched else 1 << 17)
-
-    def program(device: Any) -> _Map:
-        key = function, objective, sharing, lanes, operations, slight
-        return cached(key, device, shared, own, dtype, lambda: _Map(*key, device, shared, own))
-
-    first = program(hardware.devices[0])
-    inputs = np.empty((count, 2 * size), dtype)
+    (count, size), operations = points.shape, effort * objective.operations
+    lanes = _lanes(hardware, count, operations // 4 + size)
+    most = min(_CHUNK_OPERATIONS // operations, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS)
+    few = count <= _FEW and not hardware.many_cells
+    shape = lanes, most, few and operations < SLIGHT_OPERATIONS * (1 if hardware.batched else 16)
+    inputs = np.empty((count, 2 * size), objective.dtype)
     inputs[:, :size], inputs[:, size:] = points, unit
-    table = np.empty((count, first.width), dtype)
+    return _mapped(
+        lambda device: measuring(function, objective, setup, device, shape),
+        inputs,
+        cell,
+        hardware,
+        max(lanes, _THREAD_OPERATIONS // operations),
+    )
 
-    def chunk(rows: slice, device: Any, stop: threading.Event) -> None:
-        length = rows.stop - rows.start
-        tables = [padded(values[cell[rows]], first.capacity) for values in own]
-        compiled = first if device is hardware.devices[0] else program(device)
-        with jax.enable_x64(dtype == np.float64):
-            arguments = padded(inputs[rows], first.capacity), tables, placed(shared, device)
-            try:
-                table[rows] = np.asarray(compiled.rows(np.int32(length), *arguments))[:length]
-            except (jax.errors.JaxRuntimeError, ValueError) as failure:
-                raise explain(failure, "cost") from failure
-        hardware.progress.advance(0)
 
-    if count:
-        hardware.run_chunks(chunk, count, first.capacity, max(lanes, (1 << 20) // operations))
-    return first.unpack(table)
+def apply(function: Callable[[Given], Found], given: Given, hardware: Hardware) -> Found:
+    """`function` of each row of a tree of arrays, whose first leaf sets the precision.
+
+    It must know no model, since its program is kept on disk.
+    """
+    leaves, packing = jax.tree.leaves(given), Packing.of(given, leading=1)
+    count, dtype = len(leaves[0]), leaves[0].dtype
+    inputs = np.concatenate([leaf.reshape(count, -1) for leaf in leaves], 1, dtype=dtype)
+    lanes = _lanes(hardware, count, inputs.shape[1])
+    shape = lanes, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS
+
+    def prepare(device: jax.Device) -> tuple[Map, list[Buffer], list[np.ndarray]]:
+        def build(name: str) -> Map:
+            def on_row(rows: list[Array], _: object) -> tuple[Found]:
+                return (function(packing.unpack(rows[0])),)
+
+            return compile_map(on_row, rows_of([inputs]), [], device, *shape, name=name)
+
+        key = function.__module__, function.__name__, packing, shape
+        return stored(key, device, dtype, build), [], []
+
+    least = max(lanes, _THREAD_OPERATIONS // inputs.shape[1] // 16)
+    return _mapped(prepare, inputs, np.empty(0, int), hardware, least)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
@@ -29,7 +29,7 @@ def _threads(count: int, process: int) -> concurrent.futures.Executor:
     return concurrent.futures.ThreadPoolExecutor(count, thread_name_prefix="gdjax")
 
 
-def find_devices(device: Any) -> tuple[Any, ...]:
+def find_devices(device: object) -> tuple[jax.Device, ...]:
     """The devices that `device` names: a platform, `gpu:1`, JAX devices, or None for all."""
     if device is None or device == "auto":
         return tuple(jax.local_devices())
@@ -75,10 +75,11 @@ def spread(
 class Hardware:
     """The devices of one call. `batched` work uses pools of lanes; other work, a lane at a time."""
 
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
     batched: bool
     progress: Progress = field(default_factory=Progress)
     many_cells: bool = False  # then even the minima are many
+    most_unfused: int = 0  # runs of one descent, up to which it is too short to repay fusing
 
     @property
     def on_cpu(self) -> bool:
@@ -103,7 +104,11 @@ class Hardware:
         return 1 << min(8, max(4, ((1 << 13) // width).bit_length() - 1))
 
     def run_chunks(
-        self, task: Callable[[slice, Any, threading.Event], None], count: int, most: int, least: int
+        self,
+        task: Callable[[slice, jax.Device, threading.Event], None],
+        count: int,
+        most: int,
+        least: int,
     ) -> None:
         """Call `task(rows, device, stop)` on even chunks of `least` to `most` of `count` rows."""
         stop = threading.Event()
@@ -111,7 +116,7 @@ class Hardware:
         pieces = max(pieces, min(-(-pieces // self.workers) * self.workers, count // least))
         if pieces == 1:
             return task(slice(0, count), self.devices[0], stop)
-        idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        idle: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
         for worker in range(self.workers):
             idle.put(self.devices[worker % len(self.devices)])
 

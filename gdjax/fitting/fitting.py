@@ -136,7 +136,11 @@ class Fitting:
 
     def hardware(self, batched: bool, many_cells: bool = False) -> Hardware:
         return Hardware(
-            find_devices(self.options.device), batched, self.progress or Progress(), many_cells
+            find_devices(self.options.device),
+            batched,
+            self.progress or Progress(),
+            many_cells,
+            0 if many_cells else 1 << 20,
         )
 
     def explorer(self, regression: Regression, setup: Setup, guess: np.ndarray) -> Explorer:

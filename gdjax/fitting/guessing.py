@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from jax import Array
 
-from gdjax.engine.descend import Ends
+from gdjax.engine.lane import Ends
 from gdjax.fitting.draws import Prior
 from gdjax.fitting.hints import Hints
 from gdjax.fitting.residuals import Residuals, Rows

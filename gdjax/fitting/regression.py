@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engine.evaluate import Function
 from gdjax.engine.hardware import Hardware, find_devices
 from gdjax.errors import Error
 from gdjax.fitting import models
@@ -311,7 +310,7 @@ class Regression:
         hardware = Hardware(find_devices(self.options.device), batched=True)
         return Terrain(self.traced[0], setup, LevenbergMarquardt(False), hardware)
 
-    def _evaluate(self, function: Function, points: np.ndarray, unit: Any) -> np.ndarray:
+    def _evaluate(self, function: Any, points: np.ndarray, unit: Any) -> np.ndarray:
         terrain, cell = self._terrain(self.traced[1]), np.zeros(len(points), int)
         return terrain.evaluate(function, points, unit, cell, 1, _lacks_derivative)
 
@@ -344,7 +343,7 @@ class _InBlocks(Regression):
 
     fitted: Regression
 
-    def _evaluate(self, function: Function, points: np.ndarray, unit: Any) -> np.ndarray:
+    def _evaluate(self, function: Any, points: np.ndarray, unit: Any) -> np.ndarray:
         fitted, size = self.fitted, len(self.fitted.seen.y)
         setup = fitted.traced[1]
         blocks = -(-len(self.seen.y) // size)

@@ -12,7 +12,7 @@ from jax import Array
 from gdjax.fitting.losses import SQUARED, Loss, Terms
 from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
-from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.objective import Expansion, Objective, Setup
 from gdjax.problem.program import Data
 
 _MOST_SEPARATE_COLUMNS, _MOST_SEPARATE_PAIRS = 12, 6
@@ -159,21 +159,21 @@ class Residuals(Objective):
         cost, slope, _ = self.terms(self.output(x, setup), Rows(*setup.data))
         return jnp.sum(cost), jnp.asarray(self.columns(x, setup)) @ slope / setup.unit
 
-    def scale(self, x: Array, setup: Setup) -> Array:
+    def _scale(self, x: Array, setup: Setup) -> Array:
         """Projected and geometric parameters can cross hundreds of decades, so theirs follows."""
-        if not self.projected + self.geometric:
-            return setup.unit
         follows = np.isin(np.arange(self.size), self.projected + self.geometric)
         return jnp.where(follows & (x != 0) & (setup.unit > 0), jnp.abs(x), setup.unit)
 
-    def gauss_newton(self, x: Array, setup: Setup) -> tuple[Array, Array, Array, Array]:
-        """The point (with its linear parameters solved for), the cost, the gradient and J'WJ."""
+    def gauss_newton(self, x: Array, setup: Setup) -> Expansion:
+        """With J'WJ, at the point whose linear parameters have been solved for."""
+        structured = bool(self.projected + self.geometric)
         if self.projected:
             x = self._project(x, setup)
         cost, slope, weight = self.terms(self.output(x, setup), Rows(*setup.data))
-        columns = self.columns(x, setup._replace(unit=self.scale(x, setup)))
+        scale = self._scale(x, setup) if structured else setup.unit
+        columns = self.columns(x, setup._replace(unit=scale))
         matrix, gradient, [total] = gram(columns, weight, slope, [cost])
-        return x, total, gradient, matrix
+        return Expansion(total, gradient, matrix, *(x, scale) * structured)
 
     def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
         if not self._separable(_MOST_SEPARATE_PAIRS) or not self.exact_curvature:
@@ -245,10 +245,10 @@ class Residuals(Objective):
         unit = jnp.minimum(unit, 1e3 * (jnp.abs(x) + setup.unit))
         return jnp.where((unit > 0) & (curvature != 0), unit, setup.unit)
 
-    def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
+    def sampled_gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
         if self.batch is None:
             return self.gradient(x, setup)
-        return self.batch.gradient(self, x, setup, step)
+        return self.batch.gradient(self, x, setup, setup.step)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,10 @@ def explorer(
         objective=replace(
             objective, loss=SQUARED, projected=linear, bounded=bounded, geometric=geometric
         ),
-        method=LevenbergMarquardt(plain.method.bounded, linear, geometric),
+        method=LevenbergMarquardt(plain.method.bounded, bool(linear + geometric)),
+        setup=plain.setup._replace(
+            method=tuple(np.isin(np.arange(objective.size), own) for own in (linear, geometric))
+        ),
     )
     missing = np.isnan(guess).any(axis=0)
     drawn = others[missing[others]] if missing.any() else others

@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.problem.objective import Setup
+from gdjax.problem.objective import Expansion, Need, Setup
 from gdjax.problem.region import OPEN
+
+Memory = TypeVar("Memory")
+Numbers = TypeVar("Numbers", np.ndarray, Array)
+COST_ROUNDING = 64  # last bits by which a sum of many terms may be off
 
 
 class Stop(IntEnum):
@@ -45,8 +49,8 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Method(ABC):
-    """A descent in which each `step` evaluates the objective once, at `run.trial`.
+class Method(ABC, Generic[Memory]):
+    """Ask and tell: a method names what it `needs` at `run.trial`, and `step` is given that.
 
     A line search or a rejected step is state, never an inner loop: in a batch, an inner loop
     would make every run wait for the slowest.
@@ -54,16 +58,17 @@ class Method(ABC):
 
     bounded: bool
 
+    needs: ClassVar[Need]
     textbook: ClassVar[bool] = False  # its end points are reported as they are, never improved
     floor: ClassVar[float] = 1e-6  # see `resolution`
 
     @abstractmethod
-    def init(self, start: Array, setup: Setup) -> Any:
+    def init(self, start: Array, setup: Setup) -> Memory:
         """The method's memory at a run's start."""
 
     @abstractmethod
-    def step(self, objective: Any, run: Run, memory: Any, setup: Setup) -> tuple[Run, Any]:
-        """Evaluate the trial point, and choose the next."""
+    def step(self, found: Expansion, run: Run, memory: Memory, setup: Setup) -> tuple[Run, Memory]:
+        """Take in what was `found` at the trial point, and choose the next."""
 
     def default_max_steps(self, size: int) -> int:
         return min(1000 + 200 * size, 15_000)
@@ -89,11 +94,12 @@ class Method(ABC):
         return small if setup.step_tol is None else jnp.sum(jnp.abs(taken)) < setup.step_tol
 
 
-def default_tol(dtype: Any) -> float:
+def default_tol(dtype: np.dtype) -> float:
+    """About the root of the precision, which is how finely a cost can place its minimum."""
     return 1e-8 if dtype == np.float64 else 1e-4
 
 
-def resolution(x: Any, unit: Any, floor: float) -> Any:
+def resolution(x: Numbers, unit: Numbers | float, floor: float) -> Numbers:
     """The size against which a change of each parameter counts as small.
 
     It is the parameter's unit, or its own magnitude where that is less: a box of [0, 1e10] says
@@ -109,12 +115,12 @@ def runaway(x: Array, setup: Setup) -> Array:
     return jnp.any(far & is_open(setup.low, setup.high) & (setup.unit > 0))
 
 
-def is_open(low: Any, high: Any) -> Any:
+def is_open(low: Numbers, high: Numbers) -> Numbers:
     """Whether a parameter has no limit on some side. A bound near the largest float is none."""
     return high - low > (OPEN if high.dtype == np.float64 else 1e38)
 
 
-def first_true(*cases: tuple[Any, Stop]) -> Array:
+def first_true(*cases: tuple[Array, Stop]) -> Array:
     """The status of the first case that holds; RUNNING if none does."""
     status = jnp.int32(Stop.RUNNING)
     for condition, stop in reversed(cases):

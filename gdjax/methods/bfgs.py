@@ -16,7 +16,7 @@ class InverseHessian(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BFGS(QuasiNewton):
+class BFGS(QuasiNewton[InverseHessian]):
     """Quasi-Newton steps from a dense inverse Hessian, with box bounds.
 
     H <- (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y, for a step s and a gradient change y.

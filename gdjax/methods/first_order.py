@@ -1,25 +1,29 @@
 """Any optax transformation as a method: its textbook steps, projected onto the bounds."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from gdjax.methods.base import Method, Run, Stop, first_true, is_open, resolution
-from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.objective import Expansion, Need, Setup
 from gdjax.problem.program import Program
+
+# In sizes of the start: where a run that climbed has diverged, at its last step and at any; and
+# where every run has. An unstable one may swing far out and come back.
+_FAR, _FARTHER, _FARTHEST = 1e2, 1e8, 1e30
 
 
 class Descent(NamedTuple):
     pull: Array  # the projected gradient at the last point
     first_cost: Array
     first_size: Array
-    state: list[Any]  # the transformation's own
+    state: list[Array]  # the transformation's own
 
 
 @dataclass(frozen=True)
-class FirstOrder(Method):
+class FirstOrder(Method[Descent]):
     """x <- clip(x + update), with the update from an optax transformation.
 
     A small step alone proves nothing, since a small rate gives one anywhere. A run has converged
@@ -31,6 +35,7 @@ class FirstOrder(Method):
     update: Program  # (x, cost, gradient, *state, *numbers) -> update, *state
 
     DEFAULT_STEPS: ClassVar[int] = 10_000
+    needs: ClassVar[Need] = Need.SAMPLED_GRADIENT
     textbook: ClassVar[bool] = True
     floor: ClassVar[float] = 0.1
 
@@ -46,10 +51,9 @@ class FirstOrder(Method):
         return Descent(jnp.zeros_like(start), jnp.zeros_like(size), size, state)
 
     def step(
-        self, objective: Objective, run: Run, memory: Descent, setup: Setup
+        self, found: Expansion, run: Run, memory: Descent, setup: Setup
     ) -> tuple[Run, Descent]:
-        x, steps = run.trial, run.steps + 1
-        cost, gradient = objective.sampled_gradient(x, setup, steps)
+        x, steps, (cost, gradient) = run.trial, run.steps + 1, found[:2]
         update, *state = self.update(x, cost, gradient, *memory.state, *setup.method[1])
         trial = self.project(x + update, setup)
 
@@ -68,11 +72,11 @@ class FirstOrder(Method):
         distance = jnp.max(jnp.abs(x) / setup.unit) / memory.first_size
         # In a finite box, nothing can run off.
         distance = jnp.where(jnp.any(is_open(setup.low, setup.high)), distance, 0)
-        climbed = (cost > first_cost) & (distance > jnp.where(last, 1e2, 1e8))
+        climbed = (cost > first_cost) & (distance > jnp.where(last, _FAR, _FARTHER))
         finite = jnp.isfinite(cost)
         status = first_true(
-            (~finite & (fresh | (jnp.isnan(cost) & (distance < 1e2))), Stop.NON_FINITE),
-            (~finite | climbed | (distance > 1e30), Stop.DIVERGED),
+            (~finite & (fresh | (jnp.isnan(cost) & (distance < _FAR))), Stop.NON_FINITE),
+            (~finite | climbed | (distance > _FARTHEST), Stop.DIVERGED),
             (~jnp.all(jnp.isfinite(gradient)), Stop.NO_GRADIENT),
             (~fresh & self.meets_tolerance(x - run.x, small, setup), Stop.CONVERGED),
             (last, Stop.MAX_STEPS),

@@ -31,7 +31,7 @@ def _products(ring: Array, vector: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class LBFGS(QuasiNewton):
+class LBFGS(QuasiNewton[History]):
     """BFGS from the last few steps only, for many parameters.
 
     H g = c g + S'p - c Y'u, the compact form of Byrd, Nocedal and Schnabel (1994).

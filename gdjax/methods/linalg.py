@@ -1,12 +1,13 @@
 """Linear algebra for one run. Tiny sizes are written out, so that they fuse across a batch."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-_WRITTEN_OUT = 100
+_WRITTEN_OUT = 100  # beyond it, a library's matrix product is quicker
 _WRITTEN_OUT_FACTOR = 6  # a factorization has n**3 / 6 terms to compile
 
 platform = jax.make_user_context("cpu")  # that the program being traced will run on
@@ -16,13 +17,13 @@ def dot(left: Array, right: Array) -> Array:
     return jnp.sum(left * right)
 
 
-def sums(terms: list[Any]) -> list[Array]:
+def sums(terms: Sequence[ArrayLike]) -> list[Array]:
     """Each vector's sum, in one pass that stores none of them."""
-    terms = list(jnp.broadcast_arrays(*terms))
+    whole = list(jnp.broadcast_arrays(*terms))
     if platform.value != "cpu":  # on a GPU, one reduction of many overflows the shared memory
-        return [jnp.sum(term, axis=0) for term in terms]
-    zeros = [jnp.zeros((), terms[0].dtype)] * len(terms)
-    return jax.lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (0,))
+        return [jnp.sum(term, axis=0) for term in whole]
+    zeros = [jnp.zeros((), whole[0].dtype)] * len(whole)
+    return jax.lax.reduce(whole, zeros, lambda a, b: list(map(jnp.add, a, b)), (0,))
 
 
 def times(symmetric: Array, vector: Array) -> Array:

@@ -6,17 +6,31 @@ differ only by rounding, slopes decide instead (Hager and Zhang, 2005).
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from gdjax.methods.base import Method, Run, Stop, default_tol, first_true, resolution, runaway
+from gdjax.methods.base import (
+    COST_ROUNDING,
+    Method,
+    Run,
+    Stop,
+    default_tol,
+    first_true,
+    resolution,
+    runaway,
+)
 from gdjax.methods.linalg import dot
-from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.objective import Expansion, Need, Setup
 
 # In units of each parameter. Short first steps leave a start in the basin where it was drawn.
 FIRST_STEP = 1 / 256
+_ENOUGH_FALL, _ENOUGH_BEND = 1e-4, 0.9  # Wolfe's conditions, as in Nocedal and Wright (3.6)
+_LEVEL_SLOPE = 0.8  # Hager and Zhang's 1 - 2δ
+_CLOSED = 1e-3  # a bracket this narrow holds a kink, where the slope never eases
+_SHORTEST, _LONGEST = 0.1, 0.5  # a backtrack's share of the step, whatever the parabola says
+Curvature = TypeVar("Curvature")
 
 
 def grown(step: Array) -> Array:
@@ -24,44 +38,47 @@ def grown(step: Array) -> Array:
     return jnp.minimum(4 * step, 1 / 32 + 2 * step)
 
 
-class Line(NamedTuple):
+class Line(NamedTuple, Generic[Curvature]):
     gradient: Array  # at the accepted point
     direction: Array
     length: Array  # of the trial step, as a multiple of the direction
     short: Array  # the longest step known to be too short
     long: Array  # the shortest step known to be too long
     reach: Array  # the longest first trial allowed, in units
-    curvature: Any  # what the method has learned
+    curvature: Curvature  # what the method has learned
 
 
 @dataclass(frozen=True)
-class QuasiNewton(Method):
+class QuasiNewton(Method[Line], Generic[Curvature]):
     """Steps along -H g on the free parameters; a subclass keeps the inverse Hessian H."""
 
+    needs: ClassVar[Need] = Need.GRADIENT
+
     @abstractmethod
-    def no_curvature(self, start: Array) -> Any: ...
+    def no_curvature(self, start: Array) -> Curvature: ...
 
     @abstractmethod
     def learn(
-        self, curvature: Any, step: Array, change: Array, use: Array, gradient: Array, unit: Array
-    ) -> tuple[Any, Array, Array]:
+        self, known: Curvature, step: Array, change: Array, use: Array, gradient: Array, unit: Array
+    ) -> tuple[Curvature, Array, Array]:
         """Take in a step and the gradient's change if `use`; give H g, and whether H is scaled."""
 
     def init(self, start: Array, setup: Setup) -> Line:
         zero, zeros = jnp.zeros((), start.dtype), jnp.zeros_like(start)
         return Line(zeros, zeros, zero, zero, zero, zero + FIRST_STEP, self.no_curvature(start))
 
-    def step(self, objective: Objective, run: Run, line: Line, setup: Setup) -> tuple[Run, Line]:
-        cost, trial_gradient = objective.gradient(run.trial, setup)
+    def step(self, found: Expansion, run: Run, line: Line, setup: Setup) -> tuple[Run, Line]:
+        cost, trial_gradient = found[:2]
         if self.bounded:
             trial_gradient = jnp.where(setup.low == setup.high, 0, trial_gradient)
         fresh, taken = run.steps < 0, run.trial - run.x
         before, after = dot(line.gradient, taken), dot(trial_gradient, taken)
         rise = cost - run.cost
-        level = jnp.abs(rise) <= 64 * jnp.finfo(cost.dtype).eps * jnp.abs(run.cost)
-        lower = jnp.where(level, after <= -0.8 * before, rise <= 1e-4 * before) & (before < 0)
-        steep = after < 0.9 * before
-        narrow = line.long - line.short < 1e-3 * line.long
+        level = jnp.abs(rise) <= COST_ROUNDING * jnp.finfo(cost.dtype).eps * jnp.abs(run.cost)
+        lower = jnp.where(level, after <= -_LEVEL_SLOPE * before, rise <= _ENOUGH_FALL * before)
+        lower &= before < 0
+        steep = after < _ENOUGH_BEND * before
+        narrow = line.long - line.short < _CLOSED * line.long
         accept = fresh | (lower & ~(steep & jnp.isfinite(line.long) & ~narrow))
 
         x = jnp.where(accept, run.trial, run.x)
@@ -86,9 +103,9 @@ class QuasiNewton(Method):
         short = jnp.where(accept, 0, jnp.where(lower, line.length, line.short))
         long = jnp.where(accept, jnp.inf, jnp.where(lower, line.long, line.length))
         parabola = jnp.where(level, before / (before - after), before / (2 * (before - rise)))
-        back = line.length * jnp.where(parabola > 0.1, jnp.minimum(parabola, 0.5), 0.1)
+        back = line.length * jnp.fmin(jnp.fmax(parabola, _SHORTEST), _LONGEST)
         back = self._stop_at_edge(back, line, x, setup)
-        between = jnp.where(long - short < 1e-3 * long, short, (short + long) / 2)
+        between = jnp.where(long - short < _CLOSED * long, short, (short + long) / 2)
         length = jnp.where(accept, opening, jnp.where(short > 0, between, back))
         trial = self.project(x + length * direction, setup)
 

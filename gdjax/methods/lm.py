@@ -1,15 +1,18 @@
 """Levenberg-Marquardt with box bounds, for fits."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from gdjax.methods.linalg import diagonal, dot, restrict, solve
-from gdjax.methods.trust_region import Quadratic, TrustRegion
-from gdjax.problem.objective import Setup
+from gdjax.methods.trust_region import Quadratic, Trust, TrustRegion
+from gdjax.problem.objective import Need, Setup
+
+_FIRST_DAMPING = 1e-3  # Marquardt's
+_MOST_EASING = 0.1  # of the damping in one step; Nielsen's third takes more steps to finish
+_UNDAMPED = 0.9  # of a pivot: with less damping than this, the step is near the model's own
 
 
 class Damping(NamedTuple):
@@ -19,7 +22,7 @@ class Damping(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LevenbergMarquardt(TrustRegion):
+class LevenbergMarquardt(TrustRegion[Damping]):
     """Levenberg-Marquardt, for fits.
 
     (J'WJ + m D) d = -g, with Nielsen's (1999) update of m.
@@ -29,28 +32,28 @@ class LevenbergMarquardt(TrustRegion):
     A parameter whose unit is zero has no derivative, and so is held.
     """
 
-    undamped: tuple[int, ...] = ()  # parameters that the objective solves for exactly
-    geometric: tuple[int, ...] = ()  # those that move by factors, in a scale of their own size
+    # Then `Setup.method` flags the parameters that the objective solves for exactly, and those that
+    # move by factors, in a scale of their own size.
+    structured: bool = False
+
+    needs: ClassVar[Need] = Need.GAUSS_NEWTON
+    patches: ClassVar[bool] = False
 
     def default_max_steps(self, size: int) -> int:
         return 2000
 
-    @property
-    def patches(self) -> bool:
-        return False
-
-    def model(self, objective: Any, x: Array, setup: Setup) -> Quadratic:
-        return Quadratic(*objective.gauss_newton(x, setup))
+    def init(self, start: Array, setup: Setup) -> Trust:
+        return super().init(start, setup)._replace(scale=setup.unit if self.structured else None)
 
     def first_region(self, start: Array) -> Damping:
-        amount, rise = jnp.array([1e-3, 2], start.dtype)
+        amount, rise = jnp.array([_FIRST_DAMPING, 2], start.dtype)
         return Damping(amount, rise, jnp.zeros_like(start))
 
     def moved(self, x: Array, step: Array, setup: Setup) -> tuple[Array, Array]:
         trial, move = super().moved(x, step, setup)
-        if not self.geometric:
+        if not self.structured:
             return trial, move
-        by_factor = np.isin(np.arange(len(x)), self.geometric) & (setup.unit > 0) & (x != 0)
+        by_factor = setup.method[1] & (setup.unit > 0) & (x != 0)
         grown = self.project(x * jnp.exp(step * jnp.sign(x)), setup)
         taken = jnp.log(grown / x) * jnp.sign(x)
         return jnp.where(by_factor, grown, trial), jnp.where(by_factor, taken, move)
@@ -65,14 +68,13 @@ class LevenbergMarquardt(TrustRegion):
         self, model: Quadratic, free: Array, region: Damping, gain: Array, setup: Setup
     ) -> tuple[Array, Damping, Array]:
         eps = jnp.finfo(gain.dtype).eps
-        eased = jnp.where(gain > 0, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), 1)
+        eased = jnp.where(gain > 0, jnp.maximum(_MOST_EASING, 1 - (2 * gain - 1) ** 3), 1)
         amount = jnp.maximum(region.amount * jnp.where(gain == 0, region.rise, eased), 8 * eps)
         rise = jnp.where(gain == 0, 2 * region.rise, 2)
         own = diagonal(model.matrix)
         weights = jnp.maximum(own, jnp.where(gain == 0, 1, 0.5) * region.weights)
-        if self.undamped:
-            exact = np.isin(np.arange(len(own)), self.undamped)
-            weights = jnp.where(exact, own * eps * jnp.maximum(8 / amount, 1), weights)
+        if self.structured:
+            weights = jnp.where(setup.method[0], own * eps * jnp.maximum(8 / amount, 1), weights)
         free &= weights > 0
         damped = model.matrix + jnp.eye(len(own), dtype=own.dtype) * (amount * weights)
         step, pivots = solve(restrict(damped, free), jnp.where(free, -model.gradient, 0))
@@ -80,6 +82,6 @@ class LevenbergMarquardt(TrustRegion):
         definite = jnp.all(pivots > 0)
         step = jnp.where(definite, step, jnp.where(free, model.gradient / weights, 0) * eps**0.5)
         whole = definite & jnp.all(
-            ~free | (amount * weights <= 0.9 * pivots) | (amount < 1e3 * eps)
+            ~free | (amount * weights <= _UNDAMPED * pivots) | (amount < 1e3 * eps)
         )
         return step, Damping(amount, rise, weights), whole

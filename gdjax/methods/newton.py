@@ -1,7 +1,7 @@
 """Newton's method in a trust region, with box bounds."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ from jax import Array
 from gdjax.methods.linalg import diagonal, restrict
 from gdjax.methods.line_search import FIRST_STEP, grown
 from gdjax.methods.trust_region import Quadratic, TrustRegion
-from gdjax.problem.objective import Setup
+from gdjax.problem.objective import Need, Setup
 
-_SECULAR_STEPS = 12
+_SECULAR_STEPS = 12  # of Newton's method for the shift, which settles in about five
+_POOR, _GOOD = 0.25, 0.75  # gains that shrink and grow the ball (Nocedal and Wright, 4.1)
 
 
 class Ball(NamedTuple):
@@ -21,7 +22,7 @@ class Ball(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Newton(TrustRegion):
+class Newton(TrustRegion[Ball]):
     """Newton's method in a trust region, on the exact Hessian. It also leaves saddles.
 
     It minimizes g'd + d'Hd/2 over a ball.
@@ -29,11 +30,10 @@ class Newton(TrustRegion):
     inside the ball (Moré and Sorensen, 1983).
     """
 
+    needs: ClassVar[Need] = Need.HESSIAN
+
     def state_size(self, size: int) -> int:
         return 8 * size * size
-
-    def model(self, objective: Any, x: Array, setup: Setup) -> Quadratic:
-        return Quadratic(x, *objective.hessian(x, setup))
 
     def first_region(self, start: Array) -> Ball:
         return Ball(*jnp.full(2, FIRST_STEP, start.dtype))
@@ -41,8 +41,8 @@ class Newton(TrustRegion):
     def propose(
         self, model: Quadratic, free: Array, region: Ball, gain: Array, setup: Setup
     ) -> tuple[Array, Ball, Array]:
-        kept = jnp.maximum(region.radius, jnp.where(gain > 0.75, grown(region.used), 0))
-        radius = jnp.where(gain < 0.25, region.used / 4, kept)
+        kept = jnp.maximum(region.radius, jnp.where(gain > _GOOD, grown(region.used), 0))
+        radius = jnp.where(gain < _POOR, region.used / 4, kept)
         eps, tiny = jnp.finfo(radius.dtype).eps, jnp.finfo(radius.dtype).tiny
 
         # A parameter far stiffer than the rest would round their eigenvalues away: shrink its unit.
@@ -57,7 +57,7 @@ class Newton(TrustRegion):
         bent = values[0] < -64 * eps
         least = jnp.maximum(0, -values[0]) + 4 * eps * (values[0] < 4 * eps)
 
-        def refine(_: Any, shift: Array) -> Array:
+        def refine(_: Array, shift: Array) -> Array:
             step = along / (values + shift)
             squared = step @ step
             change = (jnp.sqrt(squared) / radius - 1) * squared / (step @ (step / (values + shift)))

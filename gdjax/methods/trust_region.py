@@ -2,48 +2,52 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gdjax.methods.base import Method, Run, Stop, first_true, resolution, runaway
+from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, resolution, runaway
 from gdjax.methods.linalg import dot, times
-from gdjax.problem.objective import Setup
+from gdjax.problem.objective import Expansion, Setup
+
+Extent = TypeVar("Extent")
+_LEAST_GAIN = 1e-4  # of the promised fall, as in MINPACK
 
 
 class Quadratic(NamedTuple):
-    """A model of the cost around `x`, per `Objective.scale` of each parameter."""
+    """A model of the cost around `x`, per `scale` of each parameter, or else per unit."""
 
-    x: Array
     cost: Array
     gradient: Array
     matrix: Array
+    x: Array
+    scale: Array | None
 
 
-class Trust(NamedTuple):
+class Trust(NamedTuple, Generic[Extent]):
     gradient: Array
     matrix: Array
+    scale: Array | None
     move: Array  # to the trial point
     promised: Array  # the decrease that the model predicts for that
-    region: Any  # the method's own measure of how far the model holds
+    region: Extent  # the method's own measure of how far the model holds
 
 
 @dataclass(frozen=True)
-class TrustRegion(Method):
+class TrustRegion(Method[Trust], Generic[Extent]):
     """Accept a step that gains a part of what the model promised, and resize by that ratio."""
 
-    @abstractmethod
-    def model(self, objective: Any, x: Array, setup: Setup) -> Quadratic: ...
+    patches: ClassVar[bool] = True  # NaN derivatives call for differences, not a shorter step
 
     @abstractmethod
-    def first_region(self, start: Array) -> Any: ...
+    def first_region(self, start: Array) -> Extent: ...
 
     @abstractmethod
     def propose(
-        self, model: Quadratic, free: Array, region: Any, gain: Array, setup: Setup
-    ) -> tuple[Array, Any, Array]:
+        self, model: Quadratic, free: Array, region: Extent, gain: Array, setup: Setup
+    ) -> tuple[Array, Extent, Array]:
         """The next step in the model's scale, the region after a step with this `gain` (NaN at
         the start), and whether the step is the model's own minimum rather than cut short."""
 
@@ -58,23 +62,23 @@ class TrustRegion(Method):
 
     def init(self, start: Array, setup: Setup) -> Trust:
         matrix = jnp.zeros((start.size, start.size), start.dtype)
-        return Trust(matrix[0], matrix, matrix[0], matrix[0, 0], self.first_region(start))
+        return Trust(matrix[0], matrix, None, matrix[0], matrix[0, 0], self.first_region(start))
 
-    def step(self, objective: Any, run: Run, trust: Trust, setup: Setup) -> tuple[Run, Trust]:
-        tried = self.model(objective, run.trial, setup)
+    def step(self, found: Expansion, run: Run, trust: Trust, setup: Setup) -> tuple[Run, Trust]:
+        tried = Quadratic(*found._replace(x=run.trial if found.x is None else found.x))
         fresh, fall = run.steps < 0, run.cost - tried.cost
         sound = jnp.isfinite(jnp.sum(tried.gradient) + jnp.sum(jnp.sum(tried.matrix, axis=0)))
         # Where rounding hides the fall, trust the model as long as the slope keeps shrinking.
-        noise = 64 * jnp.finfo(fall.dtype).eps * jnp.abs(run.cost)
+        noise = COST_ROUNDING * jnp.finfo(fall.dtype).eps * jnp.abs(run.cost)
         slope = dot(tried.gradient, trust.move)
         hidden = (jnp.abs(fall) <= noise) & (jnp.abs(slope) < trust.promised)
         gain = jnp.where(hidden, 1, fall / trust.promised)
-        accept = fresh | ((trust.promised > 0) & (gain > 1e-4) & (sound | self.patches))
+        accept = fresh | ((trust.promised > 0) & (gain > _LEAST_GAIN) & (sound | self.patches))
         gain = jnp.where(fresh, jnp.nan, jnp.where(accept, gain, 0))
 
-        kept = Quadratic(run.x, run.cost, trust.gradient, trust.matrix)
+        kept = Quadratic(run.cost, trust.gradient, trust.matrix, run.x, trust.scale)
         model = jax.tree.map(lambda new, old: jnp.where(accept, new, old), tried, kept)
-        setup = setup._replace(unit=objective.scale(model.x, setup))
+        setup = setup if model.scale is None else setup._replace(unit=model.scale)
         free = self.free(model.x, model.gradient, setup)
         step, region, whole = self.propose(model, free, trust.region, gain, setup)
         trial, move = self.moved(model.x, step, setup)
@@ -84,7 +88,7 @@ class TrustRegion(Method):
         small = self.is_small(step, model, size, setup.tol)
         met = self.meets_tolerance(model.x - run.x, whole & small, setup)
         steps = run.steps + accept
-        vanished = jnp.where(accept, 0, jnp.finfo(fall.dtype).eps * 64) * size
+        vanished = jnp.where(accept, 0, jnp.finfo(fall.dtype).eps * COST_ROUNDING) * size
         status = first_true(
             (fresh & ~jnp.isfinite(tried.cost), Stop.NON_FINITE),
             ((tried.cost == -jnp.inf) | runaway(model.x, setup), Stop.DIVERGED),
@@ -96,10 +100,5 @@ class TrustRegion(Method):
         trial = jnp.where(status == Stop.RUNNING, trial, model.x)
         return (
             Run(model.x, model.cost, trial, steps, status),
-            Trust(model.gradient, model.matrix, move, promised, region),
+            Trust(model.gradient, model.matrix, model.scale, move, promised, region),
         )
-
-    @property
-    def patches(self) -> bool:
-        """Whether a lower point with NaN derivatives calls for differences, or a shorter step."""
-        return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -27,6 +28,29 @@ class Setup(NamedTuple):
     max_steps: Any = None
     method: Data = ()  # the method's own numbers, such as a learning rate
     max_trials: Any = None  # a budget that counts rejected steps too
+    step: Any = None  # the number of this step, which chooses a minibatch
+
+
+class Expansion(NamedTuple):
+    """The cost around a point. With a matrix, the derivatives are per `scale`, or else per unit."""
+
+    cost: Array
+    gradient: Array
+    matrix: Array | None = None
+    x: Array | None = None  # where it holds, if the objective has improved on the point
+    scale: Array | None = None
+
+
+class Need(Enum):
+    """What a method asks of the objective at each trial point."""
+
+    GRADIENT = "gradient"
+    SAMPLED_GRADIENT = "sampled_gradient"
+    GAUSS_NEWTON = "gauss_newton"
+    HESSIAN = "hessian"
+
+    def __call__(self, objective: "Objective", x: Array, setup: Setup) -> Expansion:
+        return Expansion(*getattr(objective, self.value)(x, setup))
 
 
 @dataclass(frozen=True)
@@ -94,12 +118,8 @@ class Objective:
         """Each parameter's unit at `x`, where the diagonal of `hessian` is `curvature`."""
         return setup.unit
 
-    def scale(self, x: Array, setup: Setup) -> Array:
-        """The change of each parameter by which a quadratic model at `x` measures its steps."""
-        return setup.unit
-
-    def sampled_gradient(self, x: Array, setup: Setup, step: Array) -> tuple[Array, Array]:
-        """What a first-order method follows at `step`; a fit may use a batch of its rows."""
+    def sampled_gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
+        """What a first-order method follows; a fit may use a batch of its rows."""
         return self.gradient(x, setup)
 
     def differences(self, function: Callable[[Array], Array], x: Array, setup: Setup) -> Array:

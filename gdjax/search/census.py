@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdjax.engine.descend import Ends
+from gdjax.engine.lane import Ends
 from gdjax.engine.limits import require_memory_for_paths
 from gdjax.errors import Error
 from gdjax.methods.base import Stop, default_tol, resolution

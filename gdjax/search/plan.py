@@ -81,7 +81,13 @@ class Plan:
 
     def terrain(self, cells: int = 1, progress: Progress | None = None) -> Terrain:
         batched = self.starts is None or self.starts * cells > MOST_UNBATCHED
-        hardware = Hardware(self.devices, batched, progress or Progress(), cells > 1)
+        hardware = Hardware(
+            self.devices,
+            batched,
+            progress or Progress(),
+            cells > 1,
+            0 if cells > 1 or (self.starts or 0) > 1024 else 5120,
+        )
         return Terrain(self.problem.objective, self.problem.setup, self.choice.method, hardware)
 
     def census(self, terrain: Terrain, cells: int = 1) -> Census:

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from gdjax.engine.descend import Ends, descend
-from gdjax.engine.evaluate import Function, evaluate
+from gdjax.engine.descend import descend
+from gdjax.engine.evaluate import evaluate
 from gdjax.engine.hardware import Hardware
+from gdjax.engine.lane import Ends
 from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
 from gdjax.methods.lm import LevenbergMarquardt
@@ -100,7 +101,7 @@ class Terrain:
 
     def evaluate(
         self,
-        function: Function,
+        function: Any,
         points: np.ndarray,
         unit: Any,
         cell: np.ndarray,
