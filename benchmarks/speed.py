@@ -88,7 +88,7 @@ _GROWTH = """
 import time, psutil, gdjax
 gdjax.minimize("himmelblau", starts=1000)
 before, began = psutil.Process().memory_info().rss, time.perf_counter()
-runs = gdjax.minimize("himmelblau", starts={starts}).survey.runs
+runs = gdjax.minimize("himmelblau", starts={starts}).findings.runs
 arrays = sum(column.nbytes for column in runs if column is not None)
 report = dict(seconds=time.perf_counter() - began, held=before + arrays)
 """

@@ -23,6 +23,10 @@ def refuse_units(value: object, name: str, key: str) -> None:
         )
 
 
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or else lists them."""
     names = list(known)

@@ -23,6 +23,7 @@ FORMAT_VERSION = 2
 RECORD, ARRAYS = "result.json", "arrays.npz"
 UNFINISHED = ".unfinished"
 
+Record = dict[str, Any]  # plain data, as JSON holds it
 Folder = str | os.PathLike[str]
 
 

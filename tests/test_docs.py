@@ -18,20 +18,8 @@ from gdjax.problem import costs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
-LAYERS = [
-    "errors",
-    "interrupts",
-    "storage",
-    "tables",
-    "report",
-    "problem",
-    "methods",
-    "engine",
-    "search",
-    "fitting",
-    "experiment",
-    "cli",
-]
+LAYERS = ["errors", "interrupts", "progress", "storage", "shown", "tables", "problem", "methods"]
+LAYERS += ["engine", "search", "fitting", "experiment", "report", "cli"]
 
 
 def as_lines(text):
@@ -87,9 +75,42 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page, target)
 
 
+SOURCES = {
+    path.relative_to(ROOT / "gdjax"): ast.parse(path.read_text())
+    for path in (ROOT / "gdjax").rglob("*.py")
+}
+
+
+def _nodes(kind, folders=LAYERS):
+    for path, tree in SOURCES.items():
+        if path.parts[0].removesuffix(".py") in folders:
+            yield from ((path, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
 def test_imports_flow_one_way():
-    for path in (ROOT / "gdjax").rglob("*.py"):
-        if (own := path.relative_to(ROOT / "gdjax").parts[0].removesuffix(".py")) in LAYERS:
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("gdjax."):
-                    assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(own), path
+    """But a result loads `report` when it is shown."""
+    for path, node in _nodes(ast.ImportFrom):
+        lazy = node.col_offset and node.module.startswith("gdjax.report")
+        if node.module.startswith("gdjax.") and not lazy:
+            own = path.parts[0].removesuffix(".py")
+            assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(own), path
+
+
+def test_each_class_name_means_one_thing():
+    names = [node.name for _, node in _nodes(ast.ClassDef)]
+    assert [name for name in names if names.count(name) > 1] == []
+
+
+def test_no_attribute_is_assigned_after_its_object_is_built():
+    built = {
+        node
+        for _, function in _nodes(ast.FunctionDef)
+        if function.name == "__init__"
+        for node in ast.walk(function)
+    }
+    late = [
+        f"{path}: {ast.unparse(node)}"
+        for path, node in _nodes(ast.Attribute, ["methods", "search", "fitting", "report"])
+        if isinstance(node.ctx, ast.Store) and node not in built
+    ]
+    assert late == []

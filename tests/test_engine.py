@@ -14,13 +14,13 @@ import pytest
 from pytest import approx
 
 import gdjax
+from gdjax import progress
 from gdjax.engine.batching import each_lane
 from gdjax.methods import linalg
 from gdjax.methods.bfgs import BFGS
 from gdjax.methods.choice import METHODS
 from gdjax.problem import program
 from gdjax.problem.costs import himmelblau
-from gdjax.report import progress
 
 
 def test_changed_data_is_never_stale():

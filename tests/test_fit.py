@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import gdjax
-from gdjax.fitting.linearity import linear_parameters
 from gdjax.fitting.models import MODELS
+from gdjax.fitting.structure.linearity import linear_parameters
 
 DX, DY = np.arange(-2.0, 3), np.array([-2.9, -1.2, 1, 3.2, 4.9])
 T = np.linspace(0, 5, 40)
@@ -252,10 +252,10 @@ def test_a_different_fit_that_is_about_as_good_is_reported():
     ],
 )
 def test_linear_parameters_are_read_from_the_program(formula, linear):
-    from gdjax.fitting.fitting import Fitting
+    from gdjax.fitting.problem import FitProblem
     from gdjax.search.options import Options
 
-    objective = Fitting.of(Options(), formula, T, DECAY).user.traced[0]
+    objective = FitProblem.of(Options(), formula, T, DECAY).regression.objective
     found = linear_parameters(objective.program, objective.layout)
     assert "".join(sorted(objective.layout.names[at] for at in found)) == linear
 

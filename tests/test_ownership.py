@@ -53,7 +53,7 @@ def test_a_sweep_keeps_to_its_data_and_to_what_its_cost_captured():
     y *= 5
     assert fits.result(0).cost == approx(fits.table["cost"][0])
     assert costs.result(0).cost == approx(np.var(Y))
-    assert costs.result(0).samples.get("slice_cost", np.zeros(1)).min() < 1.01 * np.var(Y)
+    assert costs.result(0).samples().get("slice_cost", np.zeros(1)).min() < 1.01 * np.var(Y)
 
 
 @pytest.mark.parametrize(

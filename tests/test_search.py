@@ -12,9 +12,9 @@ import gdjax
 from benchmarks.problems import mgh
 from benchmarks.problems.landscapes import SUITE, landscape, score
 from gdjax.problem.costs import COSTS
-from gdjax.search import grouping, rounds
-from gdjax.search.census import Census
-from gdjax.search.survey import Effort, RunTable, Survey
+from gdjax.search import budget, grouping, judge
+from gdjax.search.catalogue import Catalogue
+from gdjax.search.findings import Effort, Findings, RunTable
 
 
 @pytest.mark.parametrize("name", COSTS)
@@ -67,9 +67,9 @@ def test_unseen_heeds_lone_finds_that_no_independent_start_made():
     reached = np.arange(128) % 9
     reached[1:45:4] = np.arange(9, 20)  # eleven minima reached once, all from evenly spread starts
     zeros, one = np.zeros(20), np.ones(1, int)
-    found = Survey(
+    found = Findings(
         RunTable(*[reached] * 6),
-        grouping.Minima(zeros.astype(int), *[zeros] * 5),
+        grouping.Minima(zeros.astype(int), *[zeros] * 6),
         Effort(128 * one, 0 * one, one, 4 * one),
     )
     assert found.unseen[0] == approx(0.06, abs=0.015)
@@ -126,31 +126,31 @@ def test_a_finite_cost_in_a_finite_box_cannot_diverge():
 def test_the_budget_covers_judging(monkeypatch):
     shares = np.arange(1, 100) / 100
     u = 25 + (-50 * np.log(shares)) ** (2 / 3)
-    spent, survey = [], Census.survey
-    monkeypatch.setattr(
-        Census, "survey", lambda c, *a, **k: spent.append(c.terrain.spent) or survey(c, *a, **k)
-    )
+    spent, findings = [], Catalogue.findings
+
+    def noted(catalogue, *others):
+        spent.append(catalogue.judge.runner.budget.spent)
+        return findings(catalogue, *others)
+
+    monkeypatch.setattr(Catalogue, "findings", noted)
     result = gdjax.minimize(
         lambda p: jnp.sum((jnp.exp(-(jnp.abs(u - p[1]) ** p[2]) / p[0]) - shares) ** 2),
         bounds=[(0, 50)] * 3,
     )
-    assert result.success and result.x == approx([50, 25, 1.5]) and spent[0] < 1.2 * rounds.BUDGET
+    assert result.success and result.x == approx([50, 25, 1.5]) and spent[0] < 1.2 * budget.WORK
 
 
 def test_an_automatic_search_says_why_it_stopped(monkeypatch):
     assert "no new minima appeared" in str(gdjax.minimize("rastrigin"))
-    monkeypatch.setattr(rounds, "BUDGET", 1e5)
+    monkeypatch.setattr(budget, "WORK", 1e5)
     result = gdjax.minimize("rastrigin")
     assert "Stopped at the budget" in str(result) and result.unseen > 0.1
 
 
 def test_a_minimum_is_judged_once(monkeypatch):
-    from gdjax.search import census
-
-    judged = []
-    judge = census.judge
+    judged, certify = [], judge.certify
     monkeypatch.setattr(
-        census, "judge", lambda t, x, *rest: judged.append(len(x)) or judge(t, x, *rest)
+        judge, "certify", lambda r, x, *rest: judged.append(len(x)) or certify(r, x, *rest)
     )
     gdjax.minimize("himmelblau", starts=50_000)
     assert 4 <= sum(judged) <= 16
@@ -184,7 +184,9 @@ def test_merging_recovers_the_places_that_points_scatter_around(seed, size):
     places = generator.integers(0, 4, (200, size + 1))
     x = places[:, 1:] + generator.uniform(-1e-7, 1e-7, (200, size))
     zeros = np.zeros(200)
-    points = grouping.Minima(places[:, 0], x, generator.random(200), zeros, 2e-7 + 0 * x, zeros > 0)
+    points = grouping.Minima(
+        places[:, 0], x, generator.random(200), zeros, 2e-7 + 0 * x, *[zeros > 0] * 2
+    )
     merged, row = grouping.merge(points)
     assert len(merged.x) == len(np.unique(places, axis=0))
     assert (merged.cell[row] == places[:, 0]).all() and (

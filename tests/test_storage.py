@@ -24,7 +24,7 @@ def test_a_result_comes_back_whole(tmp_path):
     assert loaded.to_frame("runs").equals(result.to_frame("runs"))
     assert (loaded.runs.path["p"] == result.runs.path["p"]).all()
     assert (
-        gdjax.load(loaded.save(tmp_path / "b")).samples["slice_x"] == result.samples["slice_x"]
+        gdjax.load(loaded.save(tmp_path / "b")).samples()["slice_x"] == result.samples()["slice_x"]
     ).all()
     with pytest.raises(gdjax.Error, match="already holds files"):
         result.save(tmp_path / "a")

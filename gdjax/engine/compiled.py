@@ -41,7 +41,8 @@ def cached(key: Hashable, device: jax.Device, dtype: np.dtype, build: Callable[[
     """What `build` gives, made once for each key. Other keys do not wait for it."""
     key = key, device
     with _lock:
-        building, found = _built[key] = _built.pop(key, None) or (threading.Lock(), [])
+        building, found = _built.setdefault(key, (threading.Lock(), []))
+        _built.move_to_end(key)
         if len(_built) > _KEPT:
             _built.popitem(last=False)
     with building:

@@ -15,7 +15,7 @@ from gdjax.engine.limits import require_memory_for_paths
 from gdjax.engine.maps import CHUNK_NUMBERS
 from gdjax.engine.pool import Carry, Pool
 from gdjax.methods.base import Method
-from gdjax.problem.cells import Sharing
+from gdjax.problem.cells import Sharing, put_rows
 from gdjax.problem.objective import Objective, Setup
 
 _PAUSE_EVERY = 0.1  # seconds; Ctrl-C and the progress bar act between compiled calls
@@ -88,10 +88,10 @@ def host_loop_for(
         or objective.size > host_loop.MOST_PARAMETERS
         or objective.operations > host_loop.MOST_OPERATIONS
         or getattr(setup.max_steps, "cells", setup.max_steps).max() > _MOST_HOST_STEPS
+        or sum(table[0].size for table in Sharing.split(setup)[2]) > host_loop.MOST_OWN
     ):
         return None
-    loop = HostLoop.of(method, objective, _limited(setup), hardware)
-    return loop if loop.ask.capacity == loop.begin.capacity == loop.tell.capacity else None
+    return HostLoop.of(method, objective, _limited(setup), hardware)
 
 
 def _limited(setup: Setup) -> Setup:
@@ -118,7 +118,7 @@ def descend(
 
         def on_host(rows: slice, device: jax.Device, stop: threading.Event) -> None:
             points = np.concatenate([starts[rows], unit[rows]], axis=1, dtype=dtype)
-            ends.put(rows, loop.run(points, cell[rows], record, hardware, stop))
+            put_rows(ends, rows, loop.run(points, cell[rows], record, hardware, stop))
 
         hardware.run_chunks(on_host, count, loop.ask.capacity, loop.ask.capacity // 4 + 8)
         return ends

@@ -42,11 +42,15 @@ def _origin() -> bytes:
 
 
 def _load(path: Path, device: jax.Device) -> Map:
-    serialized, *rest = pickle.loads(gzip.decompress(path.read_bytes()))  # gzip has a checksum
-    if b"lapack" in serialized[0]:  # JAX binds LAPACK only when it lowers a call, or else crashes
+    (code, given, found), *rest = pickle.loads(
+        gzip.decompress(path.read_bytes())
+    )  # gzip has a checksum
+    if b"lapack" in code:  # JAX binds LAPACK only when it lowers a call, or else crashes
         jax.jit(jax.lax.linalg.cholesky).lower(np.ones((1, 1)))
-    call = serialize_executable.deserialize_and_load(*serialized, device.client, [device])
-    return Map(call, *rest)
+    return Map(
+        serialize_executable.deserialize_and_load(code, given, found, device.client, [device]),
+        *rest,
+    )
 
 
 def _store(path: Path, program: Map) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,10 @@ from jax import Array
 from gdjax.engine.compiled import Buffer, cached, explained, padded, placed, shapes_of
 from gdjax.engine.disk_cache import stored
 from gdjax.engine.hardware import Hardware
-from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, compile_map, rows_of
+from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, Tiling, compile_map, rows_of
 from gdjax.problem.cells import Sharing
 from gdjax.problem.objective import Objective, Setup
 
-Given = TypeVar("Given")
 Found = TypeVar("Found")
 AnyObjective = TypeVar("AnyObjective", bound=Objective)
 _FEW = 1024  # points; they take a lone lane, which compiles in half the time
@@ -31,11 +30,10 @@ def measuring(
     objective: AnyObjective,
     setup: Setup,
     device: jax.Device,
-    shape: tuple[int, int, bool],
+    tiling: Tiling,
 ) -> tuple[Map, list[Buffer], list[np.ndarray]]:
     """`function` compiled for a table of points with their units, and its other arguments: those
-    that cells share, and their own. `shape` is the lanes, the most rows, and whether it is slight.
-    """
+    that cells share, and their own."""
     sharing, shared, own = Sharing.split(Setup(setup.data, setup.low, setup.high, None))
 
     def at_point(rows: list[Array], shared: list[Array]) -> tuple[object]:
@@ -44,9 +42,9 @@ def measuring(
 
     def build() -> Map:
         point = jax.ShapeDtypeStruct((2 * objective.size,), objective.dtype)
-        return compile_map(at_point, [point, *rows_of(own)], shared, device, *shape)
+        return compile_map(at_point, [point, *rows_of(own)], shared, device, tiling)
 
-    key = function, objective, sharing, shape, shapes_of(shared, own)
+    key = function, objective, sharing, tiling, shapes_of(shared, own)
     return cached(key, device, objective.dtype, build), shared, own
 
 
@@ -56,7 +54,8 @@ def _mapped(
     cell: np.ndarray,
     hardware: Hardware,
     least: int,
-) -> Found:
+) -> Any:
+    """The program's output, with a row for each of the `inputs`."""
     first = prepare(hardware.devices[0])
     [output], capacity = first[0][1:]
     table = np.empty((len(inputs), output.width), inputs.dtype)
@@ -94,11 +93,12 @@ def evaluate(
     lanes = _lanes(hardware, count, operations // 4 + size)
     most = min(_CHUNK_OPERATIONS // operations, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS)
     few = count <= _FEW and not hardware.many_cells
-    shape = lanes, most, few and operations < SLIGHT_OPERATIONS * (1 if hardware.batched else 16)
+    slight = few and operations < SLIGHT_OPERATIONS * (1 if hardware.batched else 16)
+    tiling = Tiling(lanes, most, slight=slight)
     inputs = np.empty((count, 2 * size), objective.dtype)
     inputs[:, :size], inputs[:, size:] = points, unit
     return _mapped(
-        lambda device: measuring(function, objective, setup, device, shape),
+        lambda device: measuring(function, objective, setup, device, tiling),
         inputs,
         cell,
         hardware,
@@ -106,7 +106,7 @@ def evaluate(
     )
 
 
-def apply(function: Callable[[Given], Found], given: Given, hardware: Hardware) -> Found:
+def apply(function: Callable[..., Found], given: object, hardware: Hardware) -> Found:
     """`function` of each row of a tree of arrays, whose first leaf sets the precision.
 
     It must know no model, since its program is kept on disk.
@@ -115,16 +115,16 @@ def apply(function: Callable[[Given], Found], given: Given, hardware: Hardware) 
     count, dtype = len(leaves[0]), leaves[0].dtype
     inputs = np.concatenate([leaf.reshape(count, -1) for leaf in leaves], 1, dtype=dtype)
     lanes = _lanes(hardware, count, inputs.shape[1])
-    shape = lanes, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS
+    tiling = Tiling(lanes, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS)
 
     def prepare(device: jax.Device) -> tuple[Map, list[Buffer], list[np.ndarray]]:
         def build(name: str) -> Map:
             def on_row(rows: list[Array], _: object) -> tuple[Found]:
                 return (function(packing.unpack(rows[0])),)
 
-            return compile_map(on_row, rows_of([inputs]), [], device, *shape, name=name)
+            return compile_map(on_row, rows_of([inputs]), [], device, tiling, name)
 
-        key = function.__module__, function.__name__, packing, shape
+        key = function.__module__, function.__name__, packing, tiling
         return stored(key, device, dtype, build), [], []
 
     least = max(lanes, _THREAD_OPERATIONS // inputs.shape[1] // 16)

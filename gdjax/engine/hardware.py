@@ -13,7 +13,7 @@ from typing import TypeVar
 import jax
 
 from gdjax.errors import Error
-from gdjax.report.progress import Progress
+from gdjax.progress import Progress
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")

@@ -18,13 +18,14 @@ from gdjax.engine.disk_cache import stored
 from gdjax.engine.evaluate import SLIGHT_OPERATIONS, measuring
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.lane import Ends, Lane
-from gdjax.engine.maps import Map, compile_map, rows_of
+from gdjax.engine.maps import Map, Tiling, compile_map, rows_of
 from gdjax.methods.base import Method, Stop
 from gdjax.problem.cells import Sharing
 from gdjax.problem.objective import Objective, Setup
 
 MOST_PARAMETERS = 32  # each step copies a method's matrix
 MOST_OPERATIONS = 1 << 20  # each step allocates the model's working memory
+MOST_OWN = 1024  # numbers that a run has of its own, which are gathered whenever others end
 _LANES, _FEWEST_RUNS, _MOST_RUNS = 64, 8, 1024  # of a table; more would fall out of the cache
 _TABLE_NUMBERS = 1 << 15  # of the runs' matrices
 
@@ -48,8 +49,10 @@ class HostLoop(NamedTuple):
         runs = min(_MOST_RUNS, 1 << (_TABLE_NUMBERS // size**2).bit_length())
         runs, lanes = (runs, _LANES) if hardware.batched else (_FEWEST_RUNS, 1)
         slight = not hardware.batched and objective.operations < SLIGHT_OPERATIONS
-        shape = min(lanes, hardware.lanes(objective.operations // 4)), runs, slight
-        ask, data, own_data = measuring(method.needs, objective, setup, device, shape)
+        tiling = Tiling(
+            min(lanes, hardware.lanes(objective.operations // 4 + size)), runs, runs, slight
+        )
+        ask, data, own_data = measuring(method.needs, objective, setup, device, tiling)
         sharing, settings, own = Sharing.split(setup._replace(data=()))
 
         def stepping(*packed: Map) -> Map:
@@ -68,7 +71,9 @@ class HostLoop(NamedTuple):
             def build(name: str) -> Map:
                 widths = [*(program.outputs[0].width for program in packed), 2 * size]
                 rows = [*(jax.ShapeDtypeStruct((w,), dtype) for w in widths), *rows_of(own)]
-                return compile_map(function, rows, settings, device, lanes, runs, name=name)
+                return compile_map(
+                    function, rows, settings, device, Tiling(lanes, runs, runs), name
+                )
 
             key = method, sharing, shapes_of(settings, own), size, runs
             return stored((key, *(p.outputs for p in packed)), device, dtype, build)
@@ -89,7 +94,8 @@ class HostLoop(NamedTuple):
         """From rows of starts with their units. Runs that have ended leave the tables."""
         (count, width), [packing, _], capacity = points.shape, *self.begin[1:]
         status = width + 2  # its column: a run's x and trial, its cost and its steps come first
-        finished, paths = np.empty((count, packing.width), points.dtype), [[] for _ in cell]
+        finished = np.empty((count, packing.width), points.dtype)
+        paths: list[list[np.ndarray]] = [[] for _ in range(count * bool(record))]
         rows, lanes = np.arange(count), None
         with jax.enable_x64(points.dtype == np.float64), explained():
             while rows.size and not stop.is_set():
@@ -111,7 +117,7 @@ class HostLoop(NamedTuple):
                     if record:
                         _keep_steps(paths, rows, packing.unpack(table), record)
                 finished[rows] = table
-                hardware.progress.advance(len(rows) - np.count_nonzero(running))
+                hardware.progress.advance(int(left - running.sum()))
                 if (rows := rows[running]).size:
                     lanes = padded(table[running], capacity)
                     points = np.asarray(trials)[:left][running]

@@ -36,10 +36,6 @@ class Ends(NamedTuple):
         paths = np.empty(count if record else (count, 0), object)
         return cls(np.empty((count, size), dtype), *(np.empty(count, k) for k in kinds), paths)  # type: ignore[call-arg]
 
-    def put(self, rows: np.ndarray | slice, other: "Ends") -> None:
-        for whole, part in zip(self, other, strict=True):
-            whole[rows] = part
-
 
 def begin(method: Method, start: Array, setup: Setup) -> Lane:
     return Lane(Run.at(start), jnp.int32(0), jnp.int32(0), method.init(start, setup))

@@ -43,6 +43,13 @@ class Packing(Generic[Tree]):
         return self.tree.unflatten(parts)
 
 
+class Tiling(NamedTuple):
+    lanes: int
+    most: int  # rows of a table
+    fewest: int = 1
+    slight: bool = False  # see `compile_for`
+
+
 class Map(NamedTuple):
     """`call(count, tables, shared)` gives a table for each output, with `count` rows filled."""
 
@@ -56,16 +63,15 @@ def compile_map(
     rows: Sequence[jax.ShapeDtypeStruct],
     shared: Sequence[Buffer],
     device: jax.Device,
-    lanes: int,
-    most: int,
-    slight: bool = False,
+    tiling: Tiling,
     name: str = "rows",
 ) -> Map:
-    """For `function(rows, shared)`, `lanes` at a time. A table has at most `most` rows."""
+    """For `function(rows, shared)`, which gives a tuple of trees."""
+    lanes, most, fewest, slight = tiling
     one, dtype = jax.jit(function), rows[0].dtype  # traced once, for its shapes and the program
     outputs = tuple(map(Packing.of, one.eval_shape(list(rows), list(shared))))
     numbers = sum(output.width for output in outputs) + sum(row.size for row in rows)
-    capacity = max(1, min(most, CHUNK_NUMBERS // numbers) // lanes) * lanes
+    capacity = max(1, min(most, max(fewest, CHUNK_NUMBERS // numbers)) // lanes) * lanes
 
     def whole(count: Array, tables: list[Array], shared: list[Array]) -> list[Array]:
         def packed(*rows: Array) -> list[Array]:

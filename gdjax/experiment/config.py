@@ -144,11 +144,11 @@ class Config:
         self.places[key] = f"--set {name}"
 
     def _check(self) -> None:
-        keys = schema.Config.model_fields
+        keys = schema.Keys.model_fields
         for key in self.values.keys() - keys.keys():
             raise Error(f"there is no such key. {suggest(key, keys)}", key)
         try:
-            checked = schema.Config.model_validate(self.values)
+            checked = schema.Keys.model_validate(self.values)
         except ValidationError as failure:
             key = str(failure.errors()[0]["loc"][0])
             example = json.dumps((keys[key].examples or [])[0]).replace('"', "")
@@ -172,7 +172,7 @@ class Config:
         comparing = bool(given & {"models", "degrees"})
         if not comparing and not given & {"cost", "model"}:
             raise Error("it needs a cost (to minimize) or a model (to fit).")
-        foreign = {*schema.Regression.model_fields, *schema.Comparing.model_fields}
+        foreign = {*schema.Fitting.model_fields, *schema.Comparing.model_fields}
         if "cost" not in given:
             foreign = {
                 *schema.Minimization.model_fields,

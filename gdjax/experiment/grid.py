@@ -11,7 +11,7 @@ import numpy as np
 
 from gdjax.errors import Error, suggest
 from gdjax.fitting import models
-from gdjax.fitting.curve import read_model
+from gdjax.fitting.model import read_model
 from gdjax.methods.choice import METHODS, read_method
 from gdjax.problem.costs import find_cost
 from gdjax.problem.formula import parse

@@ -11,7 +11,7 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.job import Ready
-from gdjax.fitting.fitting import Fitting
+from gdjax.fitting.problem import FitProblem
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import digest
 from gdjax.problem.primitives import CALLBACKS
@@ -72,7 +72,7 @@ def _answers(ready: Ready) -> list[str]:
 
     def asked(rows: slice) -> list[str]:
         try:
-            return [f"{cost:.9e}" for cost in ready.plan.terrain().costs(points[rows], cells[rows])]
+            return [f"{cost:.9e}" for cost in ready.plan.runner().costs(points[rows], cells[rows])]
         except Error:  # some cells fail, as they will in the sweep
             return []
 
@@ -85,9 +85,9 @@ def digests(ready: Ready, probed: bool) -> dict[str, str]:
     """Of all that a group computes with, by the words for a difference in it."""
     problem, method, found = ready.plan.problem, ready.plan.choice.method, {}
     program = problem.objective.program
-    if isinstance(ready.work, Fitting):
-        seen = ready.work.user.seen
-        found[_DATA] = _hash(_arrays([list(seen.x.values()), seen.y, seen.sigma]))
+    if isinstance(ready.work, FitProblem):
+        data = ready.work.regression.data
+        found[_DATA] = _hash(_arrays([list(data.x.values()), data.y, data.sigma]))
     found[_COST] = _hash([_text(program), *_arrays(problem.setup.data)])
     update = [_text(part) for part in vars(method).values() if isinstance(part, Program)]
     places = [problem.x0, problem.starts, problem.region.low, problem.region.high]

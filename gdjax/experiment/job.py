@@ -11,16 +11,19 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.grid import Group, with_value
-from gdjax.fitting import solving
+from gdjax.fitting import solve
 from gdjax.fitting.basis import is_linear
-from gdjax.fitting.fitting import Fitting
-from gdjax.methods.choice import METHODS, read_method
+from gdjax.fitting.problem import FitProblem
+from gdjax.fitting.starts import find_starts
+from gdjax.methods.choice import is_first_order, read_method
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import equations
+from gdjax.problem.objective import Setup
 from gdjax.problem.problem import build_problem
+from gdjax.search.findings import Findings
 from gdjax.search.options import OPTION_NAMES, Options
 from gdjax.search.plan import Plan
-from gdjax.search.survey import Survey
+from gdjax.search.proposers import FIRST_ROUND
 
 Piece = dict[str, np.ndarray]
 Block = tuple[int, range]  # a group, and some of its cells
@@ -33,8 +36,9 @@ _WRAPPING, _WHOLE = ("mul", "integer_pow", "pow"), {np.dtype("int32"), np.dtype(
 class Ready:
     """A group of cells, as the one call that `minimize` or `fit` would make, with lanes in it."""
 
-    work: Plan | Fitting
+    work: Plan | FitProblem
     size: int
+    _starts: list[tuple[np.ndarray, Setup]] = field(default_factory=list)  # found by a first block
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], group: Group) -> "Ready":
@@ -71,7 +75,7 @@ class Ready:
         options = replace(options, **lanes)
         _require_lanes_fit(options)
         if "model" in given:
-            fitting = Fitting.of(options, **given)
+            fitting = FitProblem.of(options, **given)
             if fitting.direct and group.size > 1:
                 raise Error("A direct solve has no lanes.")
             return cls(fitting, group.size)
@@ -83,10 +87,9 @@ class Ready:
         """A fit's own plan waits for its search for starts, so this is only its outline."""
         if isinstance(self.work, Plan):
             return self.work
-        regression = self.work.working if self.work.standardize else self.work.user
-        limits = regression.parameters
-        start = np.where(np.isnan(limits.guess), np.clip(1, limits.low, limits.high), limits.guess)
-        return self.work.plan_from(regression, *regression.traced, start[None])
+        regression = self.work.working if self.work.standardize else self.work.regression
+        start = regression.parameters.guess_or(1)
+        return replace(self.work, batch_size=None).plan(regression, regression.setup, start)
 
     @property
     def is_seeded(self) -> bool:
@@ -94,7 +97,8 @@ class Ready:
         if isinstance(self.work, Plan):
             return bool(self.work.settings()["drawn"])
         fitting = self.work
-        drawn = np.isnan(fitting.user.parameters.guess).any() and not is_linear(fitting.user)
+        drawn = np.isnan(fitting.regression.parameters.guess).any()
+        drawn = drawn and not is_linear(fitting.regression)
         asked = isinstance(fitting.options.starts, int | str)
         return not fitting.direct and bool(drawn or asked or fitting.batch_size)
 
@@ -102,19 +106,24 @@ class Ready:
     def starts(self) -> int:
         """Runs in a cell; for an automatic search, its first round."""
         asked = self.plan.options.starts
-        return asked if isinstance(asked, int) else self.plan.starts or 4096
+        return asked if isinstance(asked, int) else self.plan.starts or FIRST_ROUND
 
-    def run(self, cells: range) -> tuple[Survey, dict[str, np.ndarray]]:
+    def run(self, cells: range) -> tuple[Findings, dict[str, np.ndarray]]:
         """The search of some cells, and the columns of the table that only a fit has."""
         if isinstance(self.work, Plan):
-            return self.work.search(self.work.terrain(self.size), cells), {}
-        if self.size == 1:
-            solved = solving.solve(self.work)
-            found, survey = solved.estimates, solved.search().survey
-        else:
-            found, survey = solving.solve_cells(self.work, cells, self.size)
+            return self.work.search(self.work.runner(self.size), cells), {}
+        with np.errstate(all="ignore"):
+            if self.size == 1:
+                found, _, findings, _ = solve.solve(self.work)
+            else:
+                if not self._starts:
+                    self._starts.append(find_starts(self.work))
+                found, _, findings, _ = solve.descend_from(
+                    self.work, *self._starts[0], cells, self.size
+                )
+        assert findings is not None
         rmse = np.sqrt(found.rss / found.count)
-        return survey, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
+        return findings, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
 
 
 def _require_lanes_fit(options: Options) -> None:
@@ -124,7 +133,7 @@ def _require_lanes_fit(options: Options) -> None:
         rate = settings.get("learning_rate", options.learning_rate)
         if options.record or isinstance(rate, Mapping):
             raise Error("max_steps sets the length of the path or of the schedule.")
-    if name is not None and name != "auto" and name not in METHODS:
+    if name is not None and is_first_order(options.method):
         from gdjax.methods.optimizers import is_numeric, settings_of
 
         for setting, value in settings.items():
@@ -133,30 +142,27 @@ def _require_lanes_fit(options: Options) -> None:
                 raise Error(f"{setting} shapes the program.")
 
 
-def _rows(survey: Survey) -> dict[str, np.ndarray]:
+def _rows(findings: Findings) -> dict[str, np.ndarray]:
     """A row a cell."""
-    x, cost, status = survey.best
-    starts = survey.effort.starts
-    minima = survey.minima
-    edges = survey.minimum_edges
-    best = edges[minima.cell]
-    tied = minima.cost - minima.cost[best] <= minima.margin + minima.margin[best]
+    x, cost, status = findings.best
+    starts = findings.effort.starts
+    minima, edges = findings.minima, findings.minimum_edges
     if (starts == starts[0]).all():
-        ordered = np.sort(survey.runs.steps.reshape(len(starts), -1), axis=1)
+        ordered = np.sort(findings.runs.steps.reshape(len(starts), -1), axis=1)
         steps = (ordered[:, (starts[0] - 1) // 2] + ordered[:, starts[0] // 2]) / 2
     else:
         steps = np.array(
-            [np.median(part) for part in np.split(survey.runs.steps, survey.run_edges[1:-1])]
+            [np.median(part) for part in np.split(findings.runs.steps, findings.run_edges[1:-1])]
         )
     return {
         "x": x,
         "cost": cost,
         "status": status,
         "minima": np.diff(edges),
-        "endings": survey.endings,
+        "endings": findings.endings,
         "median_steps": steps,
         "margin": np.append(minima.margin, 0)[edges[:-1]],
-        "at_best": np.bincount(minima.cell, survey.counts * tied, len(starts)),
+        "at_best": np.bincount(minima.cell, findings.counts * findings.ties_for_best, len(starts)),
     }
 
 
@@ -168,31 +174,31 @@ def failed_piece(block: Block, reason: str) -> Piece:
     return {**_place(block), "error": np.array(reason)}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs to run any block. It travels as one pickle, and is never stored."""
 
     arguments: dict[str, Any]
     groups: list[Group]
-    _last: tuple[int, Ready] | None = field(default=None, repr=False)
+    _last: dict[int, Ready] = field(default_factory=dict, repr=False)
 
     def ready(self, group: int) -> Ready:
-        last = self._last
-        if last is None or last[0] != group:
-            last = self._last = group, Ready.of(self.arguments, self.groups[group])
-        return last[1]
+        if (ready := self._last.get(group)) is None:
+            self._last.clear()
+            ready = self._last[group] = Ready.of(self.arguments, self.groups[group])
+        return ready
 
     def _pieces(self, group: int, cells: range) -> list[Piece]:
         try:
-            survey, more = self.ready(group).run(cells)
+            findings, more = self.ready(group).run(cells)
         except Error as failure:
             if len(cells) == 1:
                 return [failed_piece((group, cells), str(failure))]
             halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]  # find the cells at fault
             return [piece for half in halves for piece in self._pieces(group, half)]
         setup = self.ready(group).plan.problem.setup
-        rows = {**_rows(survey), **more}
-        arrays = {**survey.to_arrays(), "bounds": np.array([setup.low, setup.high])}
+        rows = {**_rows(findings), **more}
+        arrays = {**findings.to_arrays(), "bounds": np.array([setup.low, setup.high])}
         return [{**_place((group, cells)), **storage.prefixed("rows", rows), **arrays}]
 
     def run(self, block: Block) -> Output:

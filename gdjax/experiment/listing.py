@@ -5,7 +5,7 @@ import textwrap
 import jax
 
 from gdjax.fitting import models
-from gdjax.fitting.losses import LOSSES
+from gdjax.fitting.likelihoods import LIKELIHOODS
 from gdjax.methods.choice import METHODS
 from gdjax.methods.optimizers import optimizers
 from gdjax.problem.costs import COSTS
@@ -26,7 +26,7 @@ def listing() -> str:
         ),
         "First-order methods, which take a learning rate": named(optimizers()),
         "Models": described({name: models.summary(model) for name, model in models.MODELS.items()}),
-        "Losses": named(LOSSES),
+        "Losses": named(LIKELIHOODS),
         "Built-in costs": described({name: cost.summary for name, cost in COSTS.items()}),
         "Functions in formulas": named(sorted(FUNCTIONS)),
         "Devices": described({f"{d.platform}:{d.id}": d.device_kind for d in jax.local_devices()}),

@@ -10,12 +10,12 @@ from gdjax.errors import Error
 from gdjax.experiment import grid
 from gdjax.experiment.identity import Identity
 from gdjax.experiment.job import Block, Job, Piece, Ready
-from gdjax.fitting import fit_notes
-from gdjax.fitting.fitting import Fitting
+from gdjax.fitting import notes
+from gdjax.fitting.problem import FitProblem
+from gdjax.search.budget import OPERATIONS_A_SECOND
 
 _BLOCK_SECONDS = 1.0  # about what a kill loses
 _BLOCK_BYTES = 1 << 24
-_OPERATIONS_A_SECOND = 5e9
 
 
 @dataclass
@@ -80,9 +80,9 @@ class Outline:
             layout=self.layouts.index(plain), settings=plan.settings(), seeded=ready.is_seeded
         )
         entry["convex"] = getattr(ready.work, "direct", False)
-        if isinstance(ready.work, Fitting):
-            seen = ready.work.user.seen
-            entry.update(reading=seen.reading, notes=fit_notes.left_out(seen))
+        if isinstance(ready.work, FitProblem):
+            data = ready.work.regression.data
+            entry.update(reading=data.reading, notes=notes.left_out(data))
         max_steps = int(
             np.max(getattr(plan.problem.setup.max_steps, "cells", plan.problem.setup.max_steps))
         )
@@ -92,7 +92,7 @@ class Outline:
         cell_bytes = ready.starts * (numbers * plan.problem.objective.dtype.itemsize + 9) + 200
         self.size += ready.size * cell_bytes
         most = max(1, _BLOCK_BYTES // cell_bytes)
-        seconds = ready.starts * max(1, max_steps) * plan.terrain().step_work / _OPERATIONS_A_SECOND
+        seconds = ready.starts * max(1, max_steps) * plan.runner().step_work / OPERATIONS_A_SECOND
         self.paces[len(self.entries)] = _Pace(
             int(np.clip(_BLOCK_SECONDS / seconds, 1, most)), most, max_steps
         )

@@ -69,7 +69,7 @@ class Minimization(BaseModel):
     )
 
 
-class Regression(BaseModel):
+class Fitting(BaseModel):
     """Keys for a fit"""
 
     model: Named | list[str] | None = _key(
@@ -103,16 +103,18 @@ class Comparing(BaseModel):
     folds: int | None = _key("Folds for cross-validation; 10 by default.", 5)
 
 
-class Config(Comparing, Regression, Minimization, Shared):
+class Keys(Comparing, Fitting, Minimization, Shared):
     """A gdjax config."""
 
+    model_config = ConfigDict(title="Config")
 
-SECTIONS = (Minimization, Regression, Comparing, Shared)
+
+SECTIONS = (Minimization, Fitting, Comparing, Shared)
 
 
 def json_schema() -> str:
     """For editors."""
-    return json.dumps(Config.model_json_schema(), indent=1) + "\n"
+    return json.dumps(Keys.model_json_schema(), indent=1) + "\n"
 
 
 def reference() -> str:

@@ -16,13 +16,13 @@ from gdjax.experiment.job import Job, Output, Piece, Ready
 from gdjax.experiment.outline import Outline, blocks
 from gdjax.experiment.sweep_folder import SUMMARY, SweepFolder
 from gdjax.experiment.sweep_result import Sweep
-from gdjax.fitting import solving
+from gdjax.fitting.solve import solve
 from gdjax.interrupts import interruptible
-from gdjax.report.progress import Progress
+from gdjax.progress import Progress
+from gdjax.search.findings import Findings
 from gdjax.search.options import OPTION_NAMES, Options
 from gdjax.search.plan import Plan
 from gdjax.search.result import Result
-from gdjax.search.survey import Survey
 
 
 def _outputs(outline: Outline, done: list[Piece], executor: Any) -> Iterator[Output]:
@@ -54,7 +54,7 @@ def _fill(outline: Outline, folder: SweepFolder, executor: Any, progress: Progre
     return done
 
 
-def _live_result(outline: Outline, group: int, survey: Survey, cell: int) -> Result | None:
+def _live_result(outline: Outline, group: int, findings: Findings, cell: int) -> Result | None:
     """A cell's result with a cost to draw, unless what the cost captures has changed."""
     job = outline.job
     try:
@@ -64,7 +64,7 @@ def _live_result(outline: Outline, group: int, survey: Survey, cell: int) -> Res
     if not now.items() <= outline.digests[group].items():
         return None
     alone = Ready.of(job.arguments, job.groups[group].only(cell)).work
-    return Result.of(alone, survey) if isinstance(alone, Plan) else solving.solve(alone).search()
+    return Result.of(alone, findings) if isinstance(alone, Plan) else solve(alone).search()
 
 
 def _owned(value: Any) -> Any:

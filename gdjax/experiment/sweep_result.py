@@ -15,13 +15,15 @@ from gdjax.experiment.job import Piece
 from gdjax.experiment.sweep_folder import SweepFolder
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.layout import Layout
-from gdjax.report import sweep_summary
-from gdjax.report.shown import Shown
+from gdjax.search.findings import Findings
 from gdjax.search.result import Result
-from gdjax.search.survey import Survey
+from gdjax.search.ties import tie
+from gdjax.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gdjax.report.summary import Summary
 
 _MOST_POINT_COLUMNS, _MOST_ROWS_IN_JSON = 20, 100_000
 _SHARES = ("converged", "diverged", "reached_lowest")
@@ -40,7 +42,7 @@ class Sweep(Shown):
         folder: SweepFolder,
         outline: Mapping[str, Any],
         summaries: list[Piece],
-        live: Callable[[int, Survey, int], Result | None] | None = None,
+        live: Callable[[int, Findings, int], Result | None] | None = None,
     ) -> None:
         self.folder, self.outline, self._live = folder, outline, live
         self._summaries = sorted(summaries, key=lambda piece: piece["place"].tolist())
@@ -129,7 +131,7 @@ class Sweep(Shown):
         minima = np.where(found["minima"] > 0, found["cost"], np.inf)
         lowest = minima.argmin()
         with np.errstate(invalid="ignore"):
-            found["reached_lowest"] *= minima - minima[lowest] <= margin + margin[lowest]
+            found["reached_lowest"] *= tie(minima, margin, minima[lowest], margin[lowest])
         if not np.isnan(found["minima"]).any():
             found["minima"] = found["minima"].astype(int)
         results = {**found, "status": status, "error": error}
@@ -160,7 +162,14 @@ class Sweep(Shown):
     @property
     def notes(self) -> list[str]:
         """What to doubt, and what to try next."""
-        return sweep_summary.notes(self)
+        from gdjax.report.sweep_summary import notes
+
+        return notes(self)
+
+    def summary(self) -> "Summary":
+        from gdjax.report.sweep_summary import of_sweep
+
+        return of_sweep(self)
 
     @property
     def best(self) -> int | None:
@@ -204,14 +213,14 @@ class Sweep(Shown):
             raise Error(f"Cell {row} has no result: {reason}")
         rows, arrays = found
         (group, first, _), at = arrays["place"], int(np.argmax(rows == row))
-        survey = Survey.from_arrays(arrays).of_cell(at)
-        if self._live is not None and (live := self._live(group, survey, first + at)) is not None:
+        findings = Findings.from_arrays(arrays).of_cell(at)
+        if self._live is not None and (live := self._live(group, findings, first + at)) is not None:
             return live
         settings = {
             key: self.columns[key][row] if value == "swept" and key in self.columns else value
             for key, value in self.outline["groups"][group]["settings"].items()
         }
-        return Result(survey, self.layout(group), arrays["bounds"], lambda: (settings, []), dict)
+        return Result(findings, self.layout(group), arrays["bounds"], lambda: (settings, []), dict)
 
     __getitem__ = result
 

@@ -1,1 +1,1 @@
-"""Regression: tables, models, starts without a guess, and uncertainty."""
+"""A dataset, a model and a likelihood over one map of parameters: fitted, with uncertainty."""

@@ -1,7 +1,6 @@
 """`gdjax.compare`: several models or degrees, by cross-validated error and AIC."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -10,17 +9,19 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.fitting import intervals
-from gdjax.fitting.curve import Curve, formula_names, read_model
 from gdjax.fitting.dataset import read_dataset
 from gdjax.fitting.fit import Fit, fit
-from gdjax.fitting.losses import read_loss
+from gdjax.fitting.likelihoods import read_likelihood
+from gdjax.fitting.model import Model, formula_names, read_model
 from gdjax.interrupts import interruptible
 from gdjax.problem.precision import DOUBLE, precision
-from gdjax.report.shown import Shown
 from gdjax.search.options import whole_number
+from gdjax.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gdjax.report.summary import Summary
 
 _BY_NAME = ("guess", "bounds", "fixed", "region", "scale")
 
@@ -30,7 +31,11 @@ class Comparison(Shown):
     simplest one whose cross-validated error is within one standard error of the lowest."""
 
     def __init__(
-        self, fits: dict[str, Fit], errors: np.ndarray, training: Any, degrees: list[int] | None
+        self,
+        fits: dict[str, Fit],
+        errors: np.ndarray,
+        training: np.ndarray,
+        degrees: list[int] | None,
     ) -> None:
         self.fits, self.degrees = fits, degrees
         self.errors, self.training = errors, training  # (model, fold), and (model)
@@ -71,11 +76,12 @@ class Comparison(Shown):
     def to_frame(self) -> "pd.DataFrame":
         return self.table
 
-    def save(self, folder: storage.Folder) -> Path:
-        """Write to a new folder, which `gdjax.load` reads back."""
-        return storage.save(folder, self.to_record(), self.to_arrays())
+    def summary(self) -> "Summary":
+        from gdjax.report.fit_summary import of_comparison
 
-    def to_record(self) -> dict[str, Any]:
+        return of_comparison(self)
+
+    def to_record(self) -> storage.Record:
         return {
             "type": "compare",
             "best": self.best,
@@ -91,9 +97,7 @@ class Comparison(Shown):
         return arrays
 
     @classmethod
-    def from_stored(
-        cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-    ) -> "Comparison":
+    def from_stored(cls, record: storage.Record, arrays: Mapping[str, np.ndarray]) -> "Comparison":
         fits = {
             name: Fit.from_stored(stored, storage.under(f"fit{at}", arrays))
             for at, (name, stored) in enumerate(record["fits"].items())
@@ -104,23 +108,22 @@ class Comparison(Shown):
 
 def _mean_losses(found: Fit, points: np.ndarray, rows: np.ndarray, threshold: float) -> np.ndarray:
     """The mean loss of each of the `points` on its own `rows`."""
-    user, level = found.fitting.user, found.fitting.user.level()
-    fitted, y = found.fitting.predictions(points, user), user.y
-    if not user.loss.likelihood:
-        fitted, y = (fitted - y) * user.precision / level, 0 * y
+    regression = found.problem.regression
+    (given, [level]), likelihood = regression.rows(DOUBLE), regression.likelihood
+    fitted, y = found.problem.predictions(points, regression.data), given.y
+    if not likelihood.deviance:
+        fitted, y = (fitted - y) * given.precision, 0 * y
     with precision(DOUBLE):
-        terms = user.loss.terms(
-            jnp.asarray(fitted), jnp.asarray(y[None]), jnp.asarray(threshold / level)
-        )
-    counted = np.repeat(rows, user.count // rows.shape[1], axis=1) & (user.present > 0)
-    return (
-        np.where(counted, np.asarray(terms[0]), 0).sum(axis=1) / counted.sum(axis=1) * level * level
-    )
+        losses = likelihood.terms(*map(jnp.asarray, (fitted, y[None], threshold / level)))[0]
+    counted = np.repeat(rows, regression.count // rows.shape[1], axis=1) & (given.weight > 0)
+    return np.where(counted, losses, 0).sum(axis=1) / counted.sum(axis=1) * level * level
 
 
 def _require_one_loss(models: Mapping[str, Any], loss: Any) -> None:
     losses = {
-        title: read_loss(loss or "squared", getattr(read_model(model)[0], "logit", False)).name
+        title: read_likelihood(
+            loss or "squared", getattr(read_model(model)[0], "logit", False)
+        ).name
         for title, model in models.items()
     }
     if len(set(losses.values())) > 1:
@@ -147,10 +150,10 @@ def _named_models(models: Any, degrees: list[int] | None) -> dict[str, Any]:
 
 
 def _parameters(model: Any, x: Any, y: Any, arguments: Mapping[str, Any]) -> tuple[str, ...]:
-    known = read_model(model)[0]
+    known = read_model(model)
     sigma, data = arguments.get("sigma"), arguments.get("data")
-    seen = read_dataset(x, y, sigma, data, formula_names(known))
-    return Curve.of(known, seen, arguments.get("guess")).parameters
+    seen = read_dataset(x, y, sigma, data, formula_names(known[0]))
+    return Model.of(known, seen, arguments.get("guess")).parameters
 
 
 def _fit_each(models: Mapping[str, Any], x: Any, y: Any, arguments: Any) -> dict[str, Fit]:
@@ -202,7 +205,7 @@ def compare(
 
         arguments["data"] = Source.of(arguments["data"])
     fits = _fit_each(named, x, y, arguments)
-    first, *others = (found.setting.seen for found in fits.values())
+    first, *others = (found.description.data for found in fits.values())
     if not all(np.array_equal(first.rows, seen.rows) for seen in others):  # type: ignore[arg-type]
         raise Error(
             "The models use columns with different empty cells. Drop those rows first.", "data"
@@ -210,7 +213,7 @@ def compare(
     count = len(first.y)
     fold = np.random.default_rng(arguments.get("seed") or 0).permutation(count) % min(folds, count)
     held_out = fold == np.arange(min(folds, count))[:, None]
-    threshold = min(found.setting.threshold for found in fits.values())  # one yardstick for all
+    threshold = min(found.description.threshold for found in fits.values())  # one yardstick for all
     with np.errstate(all="ignore"):
         errors = [
             _mean_losses(found, intervals.refit(found, 1.0 - held_out), held_out, threshold)
@@ -218,7 +221,7 @@ def compare(
         ]
         training = [
             _mean_losses(found, found.estimates.point, np.ones((1, count), bool), threshold)[0]
-            if found.fitting.user.loss.threshold
+            if found.problem.regression.likelihood.threshold
             else found.cost
             for found in fits.values()
         ]

@@ -48,6 +48,12 @@ class Dataset:
         places = rows if self.rows is None else self.rows[rows]
         return replace(self, x=x, y=self.y[rows], sigma=sigma, rows=places)
 
+    def shaped(self, flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Flat values along the last axis in this `shape`, and complex if y is."""
+        if self.y.dtype.kind == "c":
+            flat = flat[..., ::2] + 1j * flat[..., 1::2]
+        return flat.reshape((*flat.shape[:-1], *shape))[()]
+
     def place(self, at: int) -> str:
         """A row, as the user can find it."""
         row = at if self.rows is None else self.rows[at]

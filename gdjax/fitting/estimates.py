@@ -1,22 +1,21 @@
-"""The numbers that a fit reports, for one data set or for many."""
+"""The numbers that a fit reports, a row a cell."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from gdjax.fitting.fitting import Fitting
+from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.uncertainty import Errors, is_unseen
+
+_NOISELESS = 1e-12  # of the variance of y; residuals below it are rounding
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """A row a data set. `point` and `spread` are in the basis that the fit worked in.
+    """Covariances are per unit of each parameter, since the square of 1e-172 is no float."""
 
-    Covariances are per unit of each parameter, since the square of 1e-172 is no float.
-    """
-
-    point: np.ndarray
+    point: np.ndarray  # see Parameters
     spread: np.ndarray  # the covariance of `point`, without its infinite or missing parts
     point_unit: np.ndarray
     values: np.ndarray
@@ -34,59 +33,59 @@ class Estimates:
     count: np.ndarray
     dof: np.ndarray
     variance: np.ndarray  # of one value over its sigma
-    neighbours: np.ndarray
-    peaked: np.ndarray
+    neighbours: np.ndarray  # the correlation between one residual and the next
+    peaked: np.ndarray  # the residuals' kurtosis, which one far from the others raises
 
     @classmethod
     def of(
         cls,
-        fitting: Fitting,
+        problem: FitProblem,
         point: np.ndarray,
         errors: Errors,
         status: np.ndarray,
         success: np.ndarray,
-        level: np.ndarray | float,
+        level: np.ndarray,
         values: np.ndarray | None = None,
     ) -> "Estimates":
-        user, found, basis = fitting.user, errors.spread, fitting.basis
-        count = np.rint(np.nan_to_num(found.count)).astype(int)
-        dof, whole = count - errors.rank, found.inverse.shape[1] == point.shape[1]
-        if user.known_noise:
-            noise = np.full(len(dof), user.loss.efficiency**-0.5) / level
+        """A direct solve gives its own `values`, and knows which of them are undetermined."""
+        likelihood, known = problem.regression.likelihood, problem.regression.known_noise
+        found, spread, at_bound = errors.moments, errors.inverse, ~errors.free
+        count, undetermined = np.rint(np.nan_to_num(found.present)).astype(int), errors.undetermined
+        dof, whole = count - errors.rank, spread.shape[1] == point.shape[1]
+        if known:
+            noise = np.full(len(dof), likelihood.efficiency**-0.5) / level
         else:
-            noise = np.sqrt(found.noise / np.where(dof > 0, dof, np.nan))
-        spread, at_bound, undetermined = found.inverse, ~found.free, errors.undetermined
+            noise = np.sqrt(found.slopes / np.where(dof > 0, dof, np.nan)) * abs(
+                count / found.bends
+            )
         if whole and at_bound.any():
             spread = np.where(at_bound[:, :, None] | at_bound[:, None], 0, spread)
         usual = (noise > 0) & (noise < np.inf)  # then it goes into the units, which is less work
         if not usual.all():
             spread = spread * np.where(usual, 1, noise)[:, None, None]
-        if user.known_noise and user.loss.threshold:  # else the noise grows with rejected rows
-            spread = spread * (user.loss.usual_weight / found.kept)[:, None, None]
+        if known and likelihood.threshold:  # else the noise grows with rejected rows
+            spread = spread * (likelihood.usual_weight / found.kept)[:, None, None]
         covariance = spread
         unit = point_unit = errors.unit * np.where(usual, noise, 1)[:, None]
-        if whole and basis is not None:
-            mixing = basis.to_user * unit[:, None]
+        if whole and (basis := problem.basis) is not None:
+            mixing = basis.mixing * unit[:, None]
             unit = np.abs(mixing).max(axis=2)
             mixing /= np.where(unit > 0, unit, 1)[..., None]
             covariance = mixing @ spread @ mixing.swapaxes(1, 2)
             if values is None:
-                undetermined = is_unseen(undetermined[:, :, None] * (basis.to_user != 0).T)
-        failed = ~np.isfinite(found.cost)
-        missing = at_bound | undetermined | failed[:, None]
-        if whole and missing.any():
+                undetermined = is_unseen(undetermined[:, :, None] * (basis.mixing != 0).T)
+        failed = ~np.isfinite(found.cost)[:, None]
+        if whole and (missing := at_bound | undetermined | failed).any():
             covariance = np.where(missing[:, :, None] | missing[:, None], np.nan, covariance)
-            rows, at = np.nonzero(undetermined & ~failed[:, None])
+            rows, at = np.nonzero(undetermined & ~failed)
             covariance[rows, at, at] = np.inf
-        chi2 = 2 * count * found.cost if user.loss.likelihood else found.rss * level * level
-        badness = (
-            chi2 if user.known_noise else count * (np.log(found.rss / count) + 2 * np.log(level))
-        )
+        chi2 = 2 * count * found.cost if likelihood.deviance else found.rss * level * level
+        badness = chi2 if known else count * (np.log(found.rss / count) + 2 * np.log(level))
         return cls(
             point=point,
             spread=spread,
             point_unit=point_unit,
-            values=fitting.to_user(point) if values is None else values,
+            values=problem.working.parameters.values(point) if values is None else values,
             covariance=covariance,
             unit=unit,
             at_bound=at_bound,
@@ -101,14 +100,13 @@ class Estimates:
             count=count,
             dof=dof,
             variance=(noise * level) ** 2,
-            neighbours=found.neighbours,
-            peaked=found.peaked,
+            neighbours=found.neighbours / found.rss,
+            peaked=found.fourths / found.rss * count / found.rss,
         )
 
     @property
     def has_noise(self) -> np.ndarray:
-        """Whether the residuals are more than rounding."""
-        return self.r2 < 1 - 1e-12
+        return self.r2 < 1 - _NOISELESS
 
     @property
     def relative_stderr(self) -> np.ndarray:
@@ -119,16 +117,14 @@ class Estimates:
         with np.errstate(all="ignore"):
             return self.relative_stderr * self.unit
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def with_rows(self, rows: np.ndarray, other: "Estimates", taken: np.ndarray) -> "Estimates":
+        merged = {name: column.copy() for name, column in vars(self).items()}
+        for name, column in merged.items():
+            column[rows] = getattr(other, name)[taken]
+        return Estimates(**merged)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], count: int) -> "Estimates":
-        ones, sets = np.ones(arrays["values"].shape), len(arrays["values"])
-        since_format_1 = {
-            "point_unit": ones,
-            "unit": ones,
-            "count": np.full(sets, count),
-            "peaked": np.full(sets, np.nan),
-        }
-        return cls(**{**since_format_1, **arrays})
+        ones, cells = np.ones(arrays["values"].shape), len(arrays["values"])
+        since_format_1 = {"count": np.full(cells, count), "peaked": np.full(cells, np.nan)}
+        return cls(**{"point_unit": ones, "unit": ones, **since_format_1, **arrays})

@@ -2,113 +2,124 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gdjax import storage
 from gdjax.errors import Error
-from gdjax.fitting import fit_notes, fit_samples, intervals, solving, twins
+from gdjax.fitting import intervals, notes, samples, twins
+from gdjax.fitting.description import Description
 from gdjax.fitting.estimates import Estimates
-from gdjax.fitting.fitting import Fitting
-from gdjax.fitting.outcome import Outcome, Setting
+from gdjax.fitting.parameters import Named
+from gdjax.fitting.problem import FitProblem
+from gdjax.fitting.result import FitResult, Intervals
+from gdjax.fitting.solve import solve
 from gdjax.interrupts import interruptible
 from gdjax.problem.layout import real_array
-from gdjax.report.progress import Progress
-from gdjax.search.options import Options, whole_number
+from gdjax.progress import Progress
+from gdjax.search.options import MOST_SEED, Options, whole_number
 from gdjax.search.result import Result
+from gdjax.storage import Record
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gdjax.report.summary import Summary
 
-class Fit(Outcome):
+Made = TypeVar("Made")
+_MOST_IN_JSON = 10_000  # entries of a covariance; the arrays hold all
+
+
+class Fit(FitResult[float]):
     """The best fit of a model, with its uncertainty. Print it for a summary."""
 
     _rows = 0
 
     def __init__(
         self,
-        setting: Setting,
+        description: Description,
         estimates: Estimates,
-        fitting: Callable[[], Fitting],
+        problem: Callable[[], FitProblem],
         search: Callable[[], Result],
+        saved: Record | None = None,
     ) -> None:
-        super().__init__(setting, estimates, fitting)
-        self._search = search
+        """A loaded fit may lack its model, and so has what that gave `saved`."""
+        super().__init__(description, estimates, problem)
+        self._search, self._made = search, dict(saved or {})
 
-    @classmethod
-    def of(cls, fitting: Fitting) -> "Fit":
-        solved = solving.solve(fitting)
-        return cls(
-            Setting.of(fitting, solved.threshold), solved.estimates, lambda: fitting, solved.search
-        )
-
-    @cached_property
-    def search(self) -> Result:
-        """The search behind the fit: its cost is the mean loss, and its `x` the parameters."""
-        with np.errstate(all="ignore"):
-            return self._search()
-
-    @cached_property
-    def notes(self) -> list[str]:
-        """What to doubt, and what to try next."""
-        with np.errstate(all="ignore"):
-            return fit_notes.about_fit(self)
-
-    @cached_property
-    def twin_points(self) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return twins.find_twins(self, self.search.survey)
+    def _once(self, name: str, make: Callable[[], Made]) -> Made:
+        if name not in self._made:
+            with np.errstate(all="ignore"):
+                self._made[name] = make()
+        return self._made[name]
 
     @property
-    def twins(self) -> list[dict[str, Any]]:
-        """The parameters of other fits of exactly the same cost: one for each kind of swap, and
-        none for flipped signs or whole turns."""
-        return [self._by_name(point[None], self.setting.fixed) for point in self.twin_points]
+    def search(self) -> Result:
+        """The search behind the fit: its cost is the mean loss, and its `x` the parameters."""
+        return self._once("search", self._search)
 
-    @cached_property
+    @property
+    def notes(self) -> list[str]:
+        """What to doubt, and what to try next."""
+        return self._once("notes", lambda: notes.about_fit(self))
+
     def samples(self) -> dict[str, np.ndarray]:
         """The model's values and profiles that figures draw."""
-        return fit_samples.sample(self)
+        return self._once("samples", lambda: samples.sample(self))
+
+    def find_twins(self) -> np.ndarray:
+        return self._once("twins", lambda: twins.find_twins(self, self.search.findings))
+
+    @property
+    def twins(self) -> list[Named]:
+        """The parameters of other fits of exactly the same cost: one for each kind of swap, and
+        none for flipped signs or whole turns."""
+        return list(map(self.description.parameters.named, self.find_twins()))
+
+    def summary(self) -> "Summary":
+        from gdjax.report.fit_summary import of_fit
+
+        return of_fit(self)
 
     @property
     def at_bound(self) -> list[str]:
         """The parameters that ended at a bound, and so have no ordinary error."""
-        return [self.setting.layout.name(int(at)) for at in np.flatnonzero(self.estimates.at_bound)]
+        return [
+            self.description.layout.name(int(at)) for at in np.flatnonzero(self.estimates.at_bound)
+        ]
 
     @property
     def residuals(self) -> np.ndarray:
         """The data less the fit."""
-        seen, stored = self.setting.seen, vars(self).get("samples")
-        return seen.y - (stored["fitted"] if stored else self.predict(seen.x))
+        data, saved = self.description.data, self._made.get("samples")
+        return data.y - (saved["fitted"] if saved else self.predict(data.x))
 
     def band(
         self, x: Any, level: float = 0.95, kind: str = "confidence", sigma: Any = None
-    ) -> tuple[Any, Any]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The low and high edges, at `x`, of the band that holds the true curve ("confidence")
         or a new point ("prediction"). A new point's `sigma` defaults to the data's own noise."""
         if kind not in ("confidence", "prediction"):
             raise Error(f"kind must be 'confidence' or 'prediction', not {kind!r}.", "kind")
         if kind == "confidence":
             return intervals.band(self, x, level, None)
-        if self.setting.loss == "binary_cross_entropy":
+        if self.description.loss == "binary_cross_entropy":
             raise Error("A new label is 0 or 1, so it has no prediction band.", "kind")
         if sigma is not None:
-            if self.setting.loss == "poisson":
+            if self.description.loss == "poisson":
                 raise Error("The poisson loss sets its own noise level. Leave out sigma.", "sigma")
             if not ((sigma := real_array(sigma, "sigma")) >= 0).all():
                 raise Error("sigma must be a standard deviation, which is not negative.", "sigma")
-        elif (own := self.setting.seen.sigma) is not None:
-            sigma = np.median(own[np.isfinite(self.setting.seen.y)] if own.ndim else own)
+        elif (own := self.description.data.sigma) is not None:
+            sigma = np.median(own[np.isfinite(self.description.data.y)] if own.ndim else own)
         else:
             sigma = np.sqrt(self.estimates.variance[0])
         return intervals.band(self, x, level, sigma)
 
     def interval(
         self, level: float = 0.95, method: str = "normal", samples: int = 2000, seed: int = 0
-    ) -> dict[str, tuple[Any, Any]]:
+    ) -> Intervals:
         """A (low, high) for each fitted parameter.
 
         "normal" uses the standard errors and Student's t; "profile" follows the likelihood, and so
@@ -125,7 +136,7 @@ class Fit(Outcome):
             )
         self.critical_value(level)  # refuses a wrong level before the work
         samples = whole_number(samples, "samples", 10, 10**7)
-        return intervals.bootstrap(self, level, samples, whole_number(seed, "seed", 0, 2**63 - 1))
+        return intervals.bootstrap(self, level, samples, whole_number(seed, "seed", 0, MOST_SEED))
 
     def to_frame(self) -> "pd.DataFrame":
         """A row a fitted parameter."""
@@ -139,8 +150,7 @@ class Fit(Outcome):
         }
         return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
 
-    def to_record(self) -> dict[str, Any]:
-        """The contents of `result.json`."""
+    def to_record(self) -> Record:
         keys = (
             "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound standardized"
             " twins notes"
@@ -148,7 +158,7 @@ class Fit(Outcome):
         return {
             "type": "fit",
             **{key: getattr(self, key) for key in keys.split()},
-            "covariance": self.covariance if self.covariance.size <= 10_000 else None,
+            "covariance": self.covariance if self.covariance.size <= _MOST_IN_JSON else None,
             "search": self.search.to_record(),
             **super().to_record(),
         }
@@ -156,20 +166,18 @@ class Fit(Outcome):
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
             **super().to_arrays(),
-            "twins": self.twin_points,
+            "twins": self.find_twins(),
             **storage.prefixed("search", self.search.to_arrays()),
-            **storage.prefixed("samples", self.samples),
+            **storage.prefixed("samples", self.samples()),
         }
 
-    @classmethod
-    def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Fit":
+    @staticmethod
+    def _stored_parts(record: Record, arrays: Mapping[str, np.ndarray]) -> tuple[object, ...]:
         search = Result.from_stored(record["search"], storage.under("search", arrays))
-        loaded = cls(*cls.read_stored(record, arrays), lambda: search)
-        loaded.notes = record["notes"]
-        if "twins" in arrays or loaded.setting.spec is None:  # format 1 has none
-            loaded.twin_points = arrays.get("twins", np.empty((0, len(loaded.names))))
-        loaded.samples = storage.under("samples", arrays)
-        return loaded
+        saved = {"notes": record["notes"], "samples": storage.under("samples", arrays)}
+        if "twins" in arrays or record["setting"]["spec"] is None:  # format 1 has none
+            saved["twins"] = arrays.get("twins", np.empty((0, len(record["names"]))))
+        return lambda: search, saved
 
 
 @interruptible()
@@ -217,21 +225,10 @@ def fit(
     >>> {name: f"{value:.6g}" for name, value in found.params.items()}
     {'a': '3e-09', 'k': '0.7', 'c': '1e-09'}
     """
-    fitting = Fitting.of(
-        Options.checked(**options),
-        model,
-        x,
-        y,
-        data=data,
-        guess=guess,
-        bounds=bounds,
-        fixed=fixed,
-        sigma=sigma,
-        loss=loss,
-        standardize=standardize,
-        batch_size=batch_size,
-        region=region,
-        scale=scale,
-    )
-    with Progress(fitting.options.progress) as bar:
-        return Fit.of(replace(fitting, progress=bar))
+    more = dict(data=data, guess=guess, bounds=bounds, fixed=fixed, sigma=sigma, loss=loss)
+    more |= dict(standardize=standardize, batch_size=batch_size, region=region, scale=scale)
+    problem = FitProblem.of(Options.checked(**options), model, x, y, **more)
+    with Progress(problem.options.progress) as bar:
+        solution = solve(problem := replace(problem, progress=bar))
+    description = Description.of(problem, solution.threshold)
+    return Fit(description, solution.estimates, lambda: problem, solution.search)

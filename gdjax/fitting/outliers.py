@@ -46,12 +46,12 @@ def _far_residuals(residuals: np.ndarray) -> np.ndarray:
     return flags
 
 
-def outlying_rows(seen: Dataset, misfits: Callable[[], np.ndarray] | None) -> np.ndarray:
+def outlying_rows(data: Dataset, misfits: Callable[[], np.ndarray] | None) -> np.ndarray:
     """Positions of such rows. `misfits` gives the residuals over their noise, if any is large."""
-    x = next(iter(seen.x.values()))
+    x = next(iter(data.x.values()))
     order = np.argsort(np.real(x), kind="stable") if x.ndim == 1 else np.arange(len(x))
     flags = np.zeros(len(order), bool)
-    for test, values in (_lone_extremes, seen.y), (_far_residuals, misfits and misfits()):
+    for test, values in (_lone_extremes, data.y), (_far_residuals, misfits and misfits()):
         if values is not None:
             for column in np.real(values).reshape(len(order), -1)[order].T[:_MOST]:
                 if np.isfinite(column).sum() > 4:

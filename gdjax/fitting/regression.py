@@ -1,4 +1,4 @@
-"""A model, its data and what is known of its parameters, checked and traced."""
+"""A dataset, a model and a likelihood over one map of parameters, traced into an objective."""
 
 import functools
 import math
@@ -10,364 +10,297 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from gdjax.engine.hardware import Hardware, find_devices
+from gdjax.engine.compiled import LARGE_BYTES, Buffer
+from gdjax.engine.hardware import Hardware
 from gdjax.errors import Error
-from gdjax.fitting import models
 from gdjax.fitting.captures import Captured, Trace, restored
-from gdjax.fitting.curve import Curve, Model, conformed
 from gdjax.fitting.dataset import Dataset
-from gdjax.fitting.losses import Loss, read_loss
+from gdjax.fitting.likelihoods import Likelihood
+from gdjax.fitting.model import Model, conformed
+from gdjax.fitting.models import Weighted
+from gdjax.fitting.observations import Observations, flat_real
 from gdjax.fitting.parameters import Parameters
-from gdjax.fitting.residuals import Residuals, Rows
-from gdjax.fitting.roles import Roles, read_roles
-from gdjax.fitting.row_wise import is_row_wise
+from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.structure.roles import Roles, read_roles
+from gdjax.fitting.structure.row_wise import is_row_wise, same_steps
+from gdjax.methods.base import default_tol
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.cells import PerCell
 from gdjax.problem.layout import Layout
 from gdjax.problem.objective import Setup
-from gdjax.problem.precision import DOUBLE, precision
+from gdjax.problem.precision import precision
 from gdjax.problem.problem import inner_limits, trace_first_precision
 from gdjax.problem.program import Data, Program, trace
-from gdjax.search.options import Options
-from gdjax.search.terrain import Terrain
+from gdjax.problem.region import magnitudes
+from gdjax.search.runner import Runner
 
-
-def level_of(largest: Any, dtype: np.dtype) -> np.ndarray:
-    """A power of two to measure misfits in, so that their squares stay far from overflow.
-
-    It is 1 for data of ordinary size, and changes no digit.
-    """
-    exponent = np.frexp(np.where(np.isfinite(largest), largest, 1))[1]
-    ordinary = np.abs(exponent) < (64 if dtype == DOUBLE else 12)
-    return np.ldexp(1.0, np.where(ordinary, 0, exponent - 1))
-
-
-def flat_real(values: Any, leading: int = 0) -> Any:
-    """Values of y's shape as one real vector; a complex value is two neighbours in it."""
-    xp = np if isinstance(values, np.ndarray) else jnp
-    if xp.iscomplexobj(values):
-        values = xp.stack([values.real, values.imag], axis=-1)
-    return values.reshape(*values.shape[:leading], -1)
+Kind = tuple[tuple[int, ...], bool]  # an array's shape, and whether it is complex
+_FEWEST_PADDED = 16  # rows, to a multiple of which data are padded; with more, to within a quarter
+_REFIT_STEPS = 500  # from near a best fit, more mean that there is none
+_STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
+_SAMPLED_CELLS = 64  # that show the size of y
 
 
 def _trace_model(
-    curve: Curve,
+    model: Model,
     layout: Layout,
     fixed: tuple[str, ...],
-    inputs: tuple[tuple[tuple[int, ...], bool], ...],
-    y: tuple[tuple[int, ...], bool],
+    kinds: tuple[Kind, ...],
     dtype: np.dtype,
-    captured: Sequence[np.ndarray] | None = None,
+    captured: Sequence[Any] | None = None,
 ) -> tuple[Program, Data]:
-    """`inputs` and `y` give each array's shape, and whether it is complex."""
-    count = len(layout.shapes)
+    """`kinds` are those of the fixed parameters, the variables and y."""
+    count, (*inputs, (shape, is_complex)) = len(layout.shapes), kinds
 
-    def flat_model(*given: Any) -> Any:
+    def flat_model(*given: Array) -> Array:
         values = {**layout.assemble(given[:count]), **dict(zip(fixed, given[count:], strict=False))}
-        output = conformed(curve(captured or given[count + len(fixed) :], values), y[0])
-        if jnp.iscomplexobj(output) and not y[1]:
+        output = conformed(model(captured or given[count + len(fixed) :], values), shape)
+        if jnp.iscomplexobj(output) and not is_complex:
             raise Error("The model is complex and y is real. Fit abs(), real() or imag().", "model")
-        output = jnp.asarray(output) + 0j if y[1] else jnp.asarray(output)
-        return flat_real(
-            output if jnp.issubdtype(output.dtype, jnp.inexact) else output.astype(dtype)
-        )
+        output = jnp.asarray(output) + 0j if is_complex else jnp.asarray(output)
+        inexact = jnp.issubdtype(output.dtype, jnp.inexact)
+        return flat_real(output if inexact else output.astype(dtype))
 
-    shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape in layout.shapes]
-    shapes += [
-        jax.ShapeDtypeStruct(s, np.result_type(dtype, 1j) if c else dtype) for s, c in inputs
-    ]
+    inputs = [*((shape, False) for shape in layout.shapes), *inputs]
+    shapes = [jax.ShapeDtypeStruct(s, np.result_type(dtype, 1j) if c else dtype) for s, c in inputs]
     return trace(flat_model, shapes, dtype, count)
 
 
 _trace_known_model = functools.lru_cache(maxsize=64)(_trace_model)
 
 
-def typed(values: Any, dtype: np.dtype) -> Any:
+def typed(values: np.ndarray | PerCell, dtype: np.dtype) -> Buffer | PerCell:
     """`values` in the working precision. Large ones go to the device once, not with each call."""
+    if isinstance(values, PerCell):
+        return values.astype(dtype)
     values = np.asarray(values, np.result_type(dtype, 1j) if np.iscomplexobj(values) else dtype)
-    return jax.device_put(values) if values.nbytes >= 1 << 16 else values
+    with precision(dtype):
+        return jax.device_put(values) if values.nbytes >= LARGE_BYTES else values
 
 
 @dataclass(frozen=True)
 class Regression:
-    curve: Curve
-    seen: Dataset
+    data: Dataset  # with many cells, its y gives only the shape
+    model: Model
+    likelihood: Likelihood
     parameters: Parameters
-    loss: Loss
-    options: Options  # of which it needs the precision and the device
-    title: str
-    spec: Any  # plain data that makes the model again, if there is any
+    observations: Observations
+    dtype: np.dtype | None  # as asked for
     levelled: bool = True  # a first-order method needs the cost as it is
     earlier: Trace | Captured | None = None  # what the model was at the time of the fit
 
-    @classmethod
-    def of(
-        cls,
-        model: tuple[Model, str, Any],
-        seen: Dataset,
-        guess: Any,
-        bounds: Any,
-        fixed: Any,
-        loss: Any,
-        options: Options,
-    ) -> "Regression":
-        curve = Curve.of(model[0], seen, guess)
-        parameters = Parameters.read(curve, guess, bounds, fixed)
-        regression = cls(curve, seen, parameters, read_loss(loss, curve.logit), options, *model[1:])
-        if regression.points < parameters.layout.size:
-            raise Error(
-                f"There are more parameters ({parameters.layout.size}) than points "
-                f"({regression.points}). Give more data, or hold some with fixed.",
-                "y",
-            )
-        return regression
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Without traces, which cannot be pickled, but with what the model had captured."""
-        own = {"options": replace(self.options, device=None), "earlier": self.trace.captured}
-        return functools.partial(Regression, **{**self._fields, **own}), ()
+        return Regression, (
+            *(getattr(self, own.name) for own in fields(self)[:-1]),
+            self.trace.captured,
+        )
 
     @property
-    def known_noise(self) -> bool:
-        """Whether sigma or the loss sets the noise level, so that residuals need not."""
-        return self.loss.likelihood or self.seen.sigma is not None
+    def cells(self) -> int:
+        return len(self.observations.y)
 
     @property
     def count(self) -> int:
-        """The flat values of y, gaps included."""
-        return self.seen.y.size * (1 + (self.seen.y.dtype.kind == "c"))
+        """The flat values of y in a cell, gaps included."""
+        return self.observations.y.shape[1]
 
     @property
-    def points(self) -> int:
-        return self.count if self.seen.gaps is None else int(self.present.sum())
+    def size(self) -> int:
+        return self.parameters.layout.size
 
     @property
-    def present(self) -> np.ndarray:
-        """Each flat value's weight: 0 in a gap."""
-        return np.ones(()) if self.seen.gaps is None else self.per_value(1.0 - self.seen.gaps)
-
-    @cached_property
-    def y(self) -> np.ndarray:
-        """The flat values, with a harmless one in each gap."""
-        y = flat_real(self.seen.y)
-        return y if self.seen.gaps is None else np.where(self.present, y, np.nanmedian(y))
-
-    @cached_property
-    def precision(self) -> np.ndarray:
-        return np.ones(()) if self.seen.sigma is None else self.per_value(1 / self.seen.sigma)
-
-    def level(self, dtype: np.dtype = DOUBLE) -> float:
-        """See `level_of`. The objective's cost is the mean loss over its square."""
-        if self.loss.likelihood or not self.levelled:
-            return 1.0
-        y, factor = (
-            (self.y * self.precision, 1) if self.precision.ndim else (self.y, self.precision)
-        )
-        return float(level_of(max(y.max(), -y.min()) * factor, dtype))
+    def known_noise(self) -> bool:
+        """Whether sigma or the likelihood sets the noise level, so that residuals need not."""
+        return self.likelihood.deviance or self.observations.sigma is not None
 
     @property
     def x(self) -> list[np.ndarray]:
-        return [self.seen.x[name] for name in self.curve.columns]
+        return [self.data.x[name] for name in self.model.columns]
 
-    def per_value(self, values: Any, leading: int = 0) -> Any:
-        """One number, or an array of y's shape, to go with the flat values of y."""
-        if not np.ndim(values):
-            return np.asarray(values)
-        flat = values.reshape(*values.shape[:leading], -1)
-        return np.repeat(flat, 2, axis=-1) if self.seen.y.dtype.kind == "c" else flat
+    def rows(self, dtype: np.dtype) -> tuple[Rows, np.ndarray]:
+        """The observations as an objective takes them, and each cell's level."""
+        return self.observations.rows(self.likelihood, self.size, dtype if self.levelled else None)
+
+    def _trace_for(self, rows: int, dtype: np.dtype, x: list[np.ndarray] | None = None) -> Trace:
+        fixed = self.parameters.fixed
+        kinds = [(array.shape, array.dtype.kind == "c") for array in fixed.values()]
+        kinds += [((rows, *a.shape[1:]), a.dtype.kind == "c") for a in (*self.x, self.data.y)]
+        key = self.model, self.parameters.layout, tuple(fixed), tuple(kinds), dtype
+        found = _trace_model(*key, x) if x or self.model.is_own_code else _trace_known_model(*key)
+        return Trace(*found, dtype, x is None)
 
     def _traced_anew(self) -> Trace:
-        curve, layout, seen = self.curve, self.parameters.layout, self.seen
-        given = [*self.parameters.fixed.values(), *self.x]
-        kinds = tuple((array.shape, array.dtype.kind == "c") for array in given)
-        y = seen.y.shape, seen.y.dtype.kind == "c"
-        key = curve, layout, tuple(self.parameters.fixed), kinds, y
-        x_is_input = True
-
-        def attempt(dtype: np.dtype) -> tuple[Program, Data]:
-            nonlocal x_is_input
+        def attempt(dtype: np.dtype) -> Trace:
             try:
-                return (_trace_model if self._is_own_code else _trace_known_model)(*key, dtype)
+                return self._trace_for(len(self.data.y), dtype)
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-                x_is_input = False  # NumPy may still be used on x alone, as in a*np.log(x)
-                return _trace_model(*key, dtype, self.x)
+                # NumPy may still be used on x alone, as in a*np.log(x).
+                return self._trace_for(len(self.data.y), dtype, self.x)
 
-        return Trace(*trace_first_precision(attempt, self.options.dtype, "model"), x_is_input)
-
-    @property
-    def _is_own_code(self) -> bool:
-        return self.spec is None and not isinstance(self.curve.model, models.Weighted)
+        return trace_first_precision(attempt, self.dtype, "model")[0]
 
     @cached_property
     def trace(self) -> Trace:
         if isinstance(self.earlier, Trace):
             return self.earlier
         now = self._traced_anew()
-        if self.earlier is not None and (now := restored(self.earlier, now, now)) is None:  # type: ignore[assignment]
+        return now if self.earlier is None else self._as_then(self.earlier, now, now)
+
+    def _as_then(self, then: Captured, now: Trace, new: Trace) -> Trace:
+        if (kept := restored(then, now, new)) is None:
             raise self._changed()
-        return now
+        return kept
 
     def _changed(self) -> Error:
-        return Error(
-            f"The model {self.title}, or something that it reads, has changed since the fit. "
-            "Restore it, or fit again.",
-            "model",
-        )
-
-    @cached_property
-    def traced(self) -> tuple[Residuals, Setup]:
-        """The objective and its setup."""
-        program, data, dtype, _ = self.trace
-        low, high = inner_limits((self.parameters.low, self.parameters.high), dtype)
-        given, level = [*self.parameters.fixed.values(), *self.x], self.level(dtype)
-        with precision(dtype):
-            rows = Rows(
-                typed(self.y, dtype),
-                typed(self.precision / level, dtype),
-                typed(self.present, dtype),
-                np.asarray(self.loss.threshold / level or 1.0, dtype),
-                (*(typed(array, dtype) for array in given), *data),
-            )
-            setup = Setup(rows, low, high, np.ones_like(low))
-            objective = Residuals(program, self.parameters.layout, dtype, loss=self.loss)
-            objective = objective.with_supported_modes(setup)
-        return objective, setup._replace(unit=None)
-
-    @cached_property
-    def roles(self) -> Roles:
-        return read_roles(*self.traced)
+        message = f"The model {self.model.title}, or something that it reads, has changed since"
+        return Error(f"{message} the fit. Restore it, or fit again.", "model")
 
     @property
-    def variable_inputs(self) -> range:
+    def variables(self) -> range:
+        """Their places among the inputs."""
         first = len(self.parameters.fixed)
-        return range(first, first + len(self.curve.columns))
+        return range(first, first + len(self.model.columns))
 
     @property
     def rows_stand_alone(self) -> bool:
         """Whether each prediction needs only its own row, so that some rows can be fitted alone."""
-        if isinstance(self.curve.model, models.Weighted):
+        if isinstance(self.model.definition, Weighted):
             return True
-        leaves, inputs = len(self.parameters.layout.shapes), self.variable_inputs
-        variables = range(leaves + inputs.start, leaves + inputs.stop)
-        return self.trace.x_is_input and is_row_wise(
-            self.trace.program, variables, len(self.seen.y)
+        first, rows = len(self.parameters.layout.shapes) + self.variables.start, len(self.data.y)
+        inputs = range(first, first + len(self.variables))
+        return self.trace.x_is_input and is_row_wise(self.trace.program, inputs, rows)
+
+    def program_for(self, rows: int) -> Program | None:
+        """The model for another number of rows, with the same captures; None if it minds."""
+        program, captures, dtype, _ = self.trace
+        if rows not in program.resized:
+            try:
+                with precision(dtype):
+                    other, its, *_ = self._trace_for(rows, dtype)
+                alike = list(map(np.shape, its)) == list(map(np.shape, captures))
+                program.resized[rows] = other if alike and same_steps(program, other) else None
+            except Exception:  # it checks its length, which is its right
+                program.resized[rows] = None
+        return program.resized[rows]
+
+    @cached_property
+    def _traced(self) -> tuple[Residuals, Setup, np.ndarray]:
+        (program, captures, dtype, _), layout = self.trace, self.parameters.layout
+        low, high = inner_limits((self.parameters.low, self.parameters.high), dtype)
+        (rows, level), length = self.rows(dtype), len(self.data.y)
+        inputs = [typed(array, dtype) for array in (*self.parameters.fixed.values(), *self.x)]
+        rows = jax.tree.map(lambda v: typed(v, dtype), rows)._replace(inputs=(*inputs, *captures))
+        objective = Residuals(program, layout, dtype, likelihood=self.likelihood)
+        objective = replace(objective, variables=self.variables)
+        small = all(isinstance(array, np.ndarray) for array in (rows.y, *inputs))
+        if small and self.rows_stand_alone:
+            step = max(_FEWEST_PADDED, 1 << (length - 1).bit_length() >> 3)
+            if padded := self.program_for(length + -length % step):
+                objective = replace(objective, padding=(padded, length + -length % step))
+        example = jax.tree.map(lambda v: v.cells[0] if isinstance(v, PerCell) else v, rows)
+        with precision(dtype):
+            objective = objective.with_supported_modes(Setup(example, low, high, np.ones_like(low)))
+        return objective, Setup(rows, low, high, None), level
+
+    @property
+    def objective(self) -> Residuals:
+        return self._traced[0]
+
+    @property
+    def setup(self) -> Setup:
+        return self._traced[1]
+
+    @property
+    def level(self) -> np.ndarray:
+        """For each cell. The objective's cost is the mean loss over its square."""
+        return self._traced[2]
+
+    def with_threshold(self, threshold: float) -> Setup:
+        """For refits of one cell, under the threshold that a robust loss had in its fit."""
+        levelled = np.asarray(threshold / self.level[0], self.objective.dtype)
+        return (
+            with_rows(self.setup, threshold=levelled) if self.likelihood.threshold else self.setup
         )
 
-    def on_rows(self, rows: np.ndarray) -> "Regression":
-        return replace(self, seen=self.seen.take(rows), earlier=None)
+    @cached_property
+    def roles(self) -> Roles:
+        heights = np.abs(self.observations.y[:_SAMPLED_CELLS])
+        height = 1.0 if self.likelihood.logit else np.fmax.reduce(heights, axis=1) / 2
+        return read_roles(self.objective, Rows(*self.setup.data).inputs, np.asarray(height))
 
-    def on_data(self, seen: Dataset) -> "Regression":
+    @property
+    def typical(self) -> np.ndarray:
+        """Each flat parameter's size, as the model's structure suggests it."""
+        return self.roles.typical[self.parameters.layout.leaf_of_entries]
+
+    def units(self, points: np.ndarray) -> np.ndarray:
+        """A size for each parameter of each point."""
+        unit = magnitudes(points, self.parameters.layout)
+        return unit if points.all() else np.where(points == 0, self.typical, unit)
+
+    def runner(self, hardware: Hardware, setup: Setup | None = None) -> Runner[Residuals]:
+        """Levenberg-Marquardt, for the fits that gdjax makes on its own account."""
+        dtype, setup = self.objective.dtype, setup or self.setup
+        tol, steps = np.asarray(default_tol(dtype), dtype), np.int32(_REFIT_STEPS)
+        setup = Setup(setup.data, setup.low, setup.high, None, tol, max_steps=steps)
+        method = LevenbergMarquardt(self.parameters.bounded or isinstance(setup.low, PerCell))
+        return Runner(self.objective, setup, method, hardware)
+
+    @cached_property
+    def exact(self) -> np.ndarray:
+        """For each cell, a mean square below which fits differ by rounding alone."""
+        variance = np.var(Rows(*self.setup.data).weighted_y(np.arange(self.cells)), axis=1)
+        return variance * np.finfo(self.objective.dtype).eps ** 1.25
+
+    def margin(self, costs: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """By how much rounding can move the costs of unjudged fits; see ties.py."""
+        dtype, exact = self.objective.dtype, self.exact[cells]
+        far = [np.real(self.data.x[name]) for name in self.data.far_from_origin]
+        spans = max((np.abs(x).max() / np.ptp(x) for x in far), default=0)  # from zero
+        jitter = exact * float(np.finfo(dtype).eps) ** 0.75 * (_STEEPEST * spans) ** 2
+        return costs * default_tol(dtype) + exact + jitter + 2 * np.sqrt(costs * jitter)
+
+    def of_cells(self, cells: np.ndarray, guess: np.ndarray) -> "Regression":
+        some, parameters = self.observations.of_cells(cells), replace(self.parameters, guess=guess)
+        return replace(self, observations=some, parameters=parameters, earlier=self.trace)
+
+    def alone(self) -> "Regression":
+        """As one cell. Of many, it keeps none of the values."""
+        if self.cells == 1:
+            return self
+        one = self.of_cells(np.arange(1), self.parameters.guess[:1].copy())
+        return replace(one, observations=Observations.of(self.data))
+
+    def on_rows(self, rows: np.ndarray) -> "Regression":
+        values = np.arange(self.count).reshape(len(self.data.y), -1)[rows].ravel()
+        some = self.observations.of_values(values)
+        return replace(self, data=self.data.take(rows), observations=some, earlier=None)
+
+    def on_data(self, data: Dataset, observations: Observations) -> "Regression":
         """The model as it was when it was fitted, on other data."""
-        other = replace(self, seen=seen, earlier=None)
-        if not self._is_own_code:
+        other = replace(self, data=data, observations=observations, earlier=None)
+        if not self.model.is_own_code:
             return other
         alike = np.array_equal if not self.trace.x_is_input else lambda a, b: a.shape == b.shape
-        if seen.y.shape == self.seen.y.shape and all(map(alike, self.x, other.x)):
+        if data.y.shape == self.data.y.shape and all(map(alike, self.x, other.x)):
             return replace(other, earlier=self.trace)
         try:
             now = self._traced_anew()
         except Error:
             raise self._changed() from None
-        if (kept := restored(self.trace.captured, now, other.trace)) is None:
-            raise self._changed()
-        return replace(other, earlier=kept)
+        return replace(other, earlier=self._as_then(self.trace.captured, now, other.trace))
 
-    def at(self, x: Any) -> tuple["Regression", tuple[int, ...]]:
-        """This model at other values of x, and the shape that its predictions take there."""
-        arrays, lone = self.curve.inputs(x, self.seen)
-        y = self.seen.y
+    def at(self, x: Any) -> tuple[Dataset, tuple[int, ...]]:
+        """Other values of x, with a blank y; and the shape that predictions take there."""
+        (arrays, lone), y = self.model.inputs(x, self.data), self.data.y
         gridded = y.ndim > 1 and all(column.shape == y.shape for column in self.x)
-        shape = (
-            arrays[0].shape
-            if gridded or (y.ndim == 1 == self.x[0].ndim)
-            else (len(arrays[0]), *y.shape[1:])
+        flat = y.ndim == 1 == self.x[0].ndim
+        shape = arrays[0].shape if gridded or flat else (len(arrays[0]), *y.shape[1:])
+        columns = dict(
+            zip(self.model.columns, map(np.ravel, arrays) if flat else arrays, strict=True)
         )
-        if y.ndim == 1 == self.x[0].ndim:
-            arrays = [array.ravel() for array in arrays]
         blank = np.zeros(math.prod(shape) if y.ndim == 1 else shape, y.dtype)
-        columns = dict(zip(self.curve.columns, arrays, strict=True))
-        seen = replace(self.seen, x=columns, y=blank, sigma=None, rows=None)
-        like = [
-            a.shape[1:] == b.shape[1:] and a.dtype == b.dtype
-            for a, b in zip(arrays, self.x, strict=True)
-        ]
-        if self._is_own_code and all(like) and len(blank) and self.rows_stand_alone:
-            return _InBlocks(**{**self._fields, "seen": seen}, fitted=self), shape[lone:]
-        return self.on_data(seen), shape[lone:]
-
-    @property
-    def _fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Regression)}
-
-    def shaped(self, flat: np.ndarray, shape: tuple[int, ...]) -> Any:
-        """Undo `flat_real` along the last axis."""
-        if self.seen.y.dtype.kind == "c":
-            flat = flat[..., ::2] + 1j * flat[..., 1::2]
-        return flat.reshape((*flat.shape[:-1], *shape))[()]
-
-    def _terrain(self, setup: Setup) -> Terrain:
-        hardware = Hardware(find_devices(self.options.device), batched=True)
-        return Terrain(self.traced[0], setup, LevenbergMarquardt(False), hardware)
-
-    def _evaluate(self, function: Any, points: np.ndarray, unit: Any) -> np.ndarray:
-        terrain, cell = self._terrain(self.traced[1]), np.zeros(len(points), int)
-        return terrain.evaluate(function, points, unit, cell, 1, _lacks_derivative)
-
-    def predictions(self, points: np.ndarray) -> np.ndarray:
-        """The flat predictions for each row of parameters."""
-        return self._evaluate(Residuals.predict, points, 1.0)
-
-    def linearized(self, point: np.ndarray, unit: Any = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """The Jacobian at `point` per `unit`, a row a value of y, and the predictions there."""
-        [found] = self._evaluate(_linearized, point[None], unit).astype(float)
-        return found[1:].T, found[0]
-
-    @cached_property
-    def design(self) -> tuple[np.ndarray, Any]:
-        """For a linear model: the matrix and the offset that give its flat predictions."""
-        curve, fixed = self.curve, self.parameters.fixed
-        if not isinstance(curve.model, models.Weighted) or self.count != len(self.seen.y):
-            return self.linearized(np.zeros(self.parameters.layout.size))
-        features = curve.model.features(curve.matrix(self.x))
-        if not fixed:
-            return features, 0.0
-        held = np.array([name in fixed for name in curve.parameters])
-        values = [fixed[name] for name in curve.parameters if name in fixed]
-        return features[:, ~held], features[:, held] @ np.array(values)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _InBlocks(Regression):
-    """New rows, run through the `fitted` program itself, as many at a time as it takes."""
-
-    fitted: Regression
-
-    def _evaluate(self, function: Any, points: np.ndarray, unit: Any) -> np.ndarray:
-        fitted, size = self.fitted, len(self.fitted.seen.y)
-        setup = fitted.traced[1]
-        blocks = -(-len(self.seen.y) // size)
-        inputs = list(Rows(*setup.data).inputs)
-        for at, column in zip(fitted.variable_inputs, self.x, strict=True):
-            padded = np.resize(column, (blocks, size, *column.shape[1:]))
-            inputs[at] = PerCell(padded.astype(inputs[at].dtype))
-        setup = setup._replace(data=Rows(*setup.data)._replace(inputs=tuple(inputs)))
-        cell, repeated = np.tile(np.arange(blocks), len(points)), np.repeat(points, blocks, axis=0)
-        found = fitted._terrain(setup).evaluate(
-            function, repeated, unit, cell, 1, _lacks_derivative
-        )
-        found = np.moveaxis(found.reshape(len(points), blocks, *found.shape[1:]), 1, -2)
-        return found.reshape(*found.shape[:-2], -1)[..., : self.count]
-
-
-def _linearized(objective: Residuals, x: Any, setup: Setup) -> Any:
-    """The predictions, and under them their derivatives."""
-    one = jnp.ones((), x.dtype)
-    bare = setup._replace(data=Rows(*setup.data)._replace(y=0 * one, precision=one, weight=one))
-    return jnp.vstack([objective.predict(x, bare), jnp.asarray(objective.columns(x, bare))])
-
-
-def _lacks_derivative(found: np.ndarray) -> np.ndarray:
-    if found.ndim < 3:
-        return np.zeros(len(found), bool)
-    return (np.isfinite(found[:, :1]) & ~np.isfinite(found[:, 1:])).any(axis=(1, 2))
+        return replace(self.data, x=columns, y=blank, sigma=None, rows=None), shape[lone:]

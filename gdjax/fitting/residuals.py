@@ -1,7 +1,7 @@
 """A fit as an objective: the mean loss of the model's predictions, and its Jacobian."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.fitting.losses import SQUARED, Loss, Terms
+from gdjax.fitting.likelihoods import SQUARED, Likelihood, Terms
 from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
+from gdjax.problem.cells import PerCell, at_cells
 from gdjax.problem.objective import Expansion, Objective, Setup
-from gdjax.problem.program import Data
+from gdjax.problem.program import Data, Program
 
-_MOST_SEPARATE_COLUMNS, _MOST_SEPARATE_PAIRS = 12, 6
-_MANY_ROWS = 1 << 15
-_GOLDEN = 0x9E3779B9
+Columns = list[Array] | Array  # a list keeps XLA from stacking them
+_MOST_SEPARATE_COLUMNS, _MOST_SEPARATE_PAIRS = 12, 6  # parameters; more compile too slowly
+_MANY_ROWS = 1 << 15  # they repay a second core
+_GOLDEN = 0x9E3779B9  # its multiples spread evenly
 
 
 class Rows(NamedTuple):
@@ -30,13 +32,40 @@ class Rows(NamedTuple):
     inputs: Data  # the program's: fixed parameters, variables and captures
     order: Any = None  # of the rows, for minibatches
 
+    def take(self, chosen: Array | np.ndarray, variables: range) -> "Rows":
+        rows = len(self.inputs[variables.start])
+        y, precision, weight = (
+            v.reshape(rows, -1)[chosen].ravel() if v.ndim else v for v in self[:3]
+        )
+        inputs = tuple(v[chosen] if at in variables else v for at, v in enumerate(self.inputs))
+        return Rows(y, precision, weight, self.threshold, inputs)
+
+    def weighted_y(self, cells: np.ndarray) -> np.ndarray:
+        """(cell, value), on the host: the misfits of a model that is zero."""
+        y, precision = (np.asarray(at_cells(part, cells), float) for part in self[:2])
+        if precision.ndim == 1 and isinstance(self.precision, PerCell):
+            precision = precision[:, None]
+        return np.broadcast_to(y * precision, (len(cells), y.shape[-1]))
+
+
+def with_rows(setup: Setup, **changes: object) -> Setup:
+    return setup._replace(data=Rows(*setup.data)._replace(**changes))  # type: ignore[arg-type]
+
+
+class Minibatch(NamedTuple):
+    """Each pass over the rows takes them in windows of one shuffled order."""
+
+    size: int
+    rows: int
+    program: Program | None  # the model for one window, if each row stands alone
+
 
 def gram(
-    columns: list[Array] | Array,
-    weight: Any,
+    columns: Columns,
+    weight: Array | float,
     slope: Array,
     extra: Sequence[Array] = (),
-    second: Callable[[int, int], Any] = lambda i, j: 0,
+    second: Callable[[int, int], Array | int] = lambda i, j: 0,
 ) -> tuple[Array, Array, list[Array]]:
     """J'WJ (plus the sums of any `second` terms) and J's, and the sums of `extra`."""
     if not isinstance(columns, list):
@@ -58,12 +87,15 @@ def gram(
 
 @dataclass(frozen=True)
 class Residuals(Objective):
-    loss: Loss = SQUARED
+    likelihood: Likelihood = SQUARED
     forward: bool = True  # the model has forward derivatives; if not, differences stand in
     projected: tuple[int, ...] = ()  # linear parameters, solved for exactly at each trial point
     bounded: bool = False  # some of those have bounds
     geometric: tuple[int, ...] = ()  # parameters that move by factors
-    batch: "Batch | None" = None
+    variables: range = range(0)  # their places among the inputs
+    batch: Minibatch | None = None
+    # The same model for so many rows, if each stands alone.
+    padding: tuple[Program, int] | None = field(default=None, compare=False)
 
     shares_sites: ClassVar[bool] = False
 
@@ -83,28 +115,39 @@ class Residuals(Objective):
             return trial.with_first_mode(("forward",), setup)
         return trial.with_first_mode(("reverse", "forward"), setup)
 
+    def padded(self, setup: Setup) -> tuple["Residuals", Setup]:
+        """With weightless copies of the last row. Outputs of a value a row are then longer."""
+        rows = Rows(*setup.data)
+        own = any(isinstance(part, PerCell) for part in (*rows[:3], *rows.inputs))
+        if self.padding is None or self.batch is not None or own:
+            return self, setup
+        (program, total), real = self.padding, len(rows.inputs[self.variables.start])
+        rows = rows.take(np.minimum(np.arange(total), real - 1), self.variables)
+        rows = rows._replace(weight=rows.weight * (np.arange(len(rows.y)) < self.count))
+        return replace(self, program=program, padding=None), setup._replace(data=rows)
+
     def predict(self, x: Array, setup: Setup) -> Array:
         return self.program(*self.layout.split(x), *Rows(*setup.data).inputs)[0]
 
     def _compared(self, fitted: Array, rows: Rows) -> Array:
-        if not self.loss.likelihood:
+        if not self.likelihood.deviance:
             fitted = (fitted - rows.y) * rows.precision
         if jnp.ndim(rows.weight):  # the model need not be finite where there is no data
-            fitted = jnp.where(rows.weight > 0, fitted, 0.5 * self.loss.likelihood)
+            fitted = jnp.where(rows.weight > 0, fitted, 0.5 * self.likelihood.deviance)
         return fitted
 
     def output(self, x: Array, setup: Setup) -> Array:
         """What the loss is taken of: misfits over sigma or, for a likelihood, predictions."""
         return self._compared(self.predict(x, setup), Rows(*setup.data))
 
-    def counted(self, rows: Rows) -> Any:
+    def counted(self, rows: Rows) -> Array | int:
         """How many values the mean loss is over."""
         return jnp.sum(rows.weight) if jnp.ndim(rows.weight) else self.count
 
     def terms(self, output: Array, rows: Rows) -> Terms:
         """Each value's share of the cost, with its slope and curvature in the output."""
-        y = rows.y if self.loss.likelihood else jnp.zeros((), output.dtype)
-        cost, slope, weight = self.loss.terms(output, y, rows.threshold)
+        y = rows.y if self.likelihood.deviance else jnp.zeros((), output.dtype)
+        cost, slope, weight = self.likelihood.terms(output, y, rows.threshold)
         share = rows.weight / self.counted(rows)
         return cost * share, slope * share, weight * share
 
@@ -130,7 +173,7 @@ class Residuals(Objective):
 
         return derivative(self.layout.split(x), which)
 
-    def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Any:
+    def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Columns:
         """The output's derivative per unit of each parameter, or of those in `which`."""
         which = tuple(range(self.size)) if which is None else which
         unit = setup.unit
@@ -139,7 +182,7 @@ class Residuals(Objective):
             return self.output(point, setup)
 
         if not self.forward:
-            exact: Any = jnp.full((self.size, self.count), jnp.nan, x.dtype)
+            exact = jnp.full((self.size, self.count), jnp.nan, x.dtype)
         elif self._separable(_MOST_SEPARATE_COLUMNS):
             if not self.patched:
                 return [self._partial(x, setup, at) for at in which]
@@ -234,51 +277,24 @@ class Residuals(Objective):
             jnp.where(jnp.isfinite(values), values, jnp.clip(0, setup.low, setup.high)[linear])
         )
 
-    def spoiled(self, rows: Rows) -> Array:
+    def spoiled(self, setup: Setup) -> Array:
         """The cost of a constant model."""
-        constant = jnp.full_like(rows.y, 0 if self.loss.logit else jnp.mean(rows.y))
+        rows = Rows(*setup.data)
+        mean = jnp.sum(rows.weight * rows.y) / self.counted(rows)
+        constant = jnp.full_like(rows.y, 0 if self.likelihood.logit else mean)
         return jnp.sum(self.terms(self._compared(constant, rows), rows)[0])
-
-    def natural_unit(self, x: Array, curvature: Array, setup: Setup) -> Array:
-        """The change that would spoil the fit as much as a constant model does."""
-        unit = setup.unit * jnp.sqrt(self.spoiled(Rows(*setup.data)) / jnp.abs(curvature))
-        unit = jnp.minimum(unit, 1e3 * (jnp.abs(x) + setup.unit))
-        return jnp.where((unit > 0) & (curvature != 0), unit, setup.unit)
 
     def sampled_gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
         if self.batch is None:
             return self.gradient(x, setup)
-        return self.batch.gradient(self, x, setup, setup.step)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Minibatches: each pass over the rows takes them in windows of one shuffled order."""
-
-    size: int
-    rows: int
-    small: Residuals | None  # the model traced for one batch, if each row stands alone
-    variables: range  # of the inputs
-
-    def gradient(
-        self, whole: Residuals, x: Array, setup: Setup, step: Array
-    ) -> tuple[Array, Array]:
-        rows = Rows(*setup.data)
-        steps_a_pass = -(-self.rows // self.size)
+        rows, (size, total, program) = Rows(*setup.data), self.batch
+        steps_a_pass = -(-total // size)
         # Each pass starts its windows elsewhere, so that batches do not repeat.
-        shift = (step // steps_a_pass).astype(jnp.uint32) * jnp.uint32(_GOLDEN) % self.rows
-        first = shift.astype(jnp.int32) + step % steps_a_pass * self.size
-        chosen = rows.order[(first + jnp.arange(self.size, dtype=jnp.int32)) % self.rows]
-        if self.small is None:
-            weight = jnp.zeros(self.rows, x.dtype).at[chosen].set(self.rows / self.size)
-            rows = rows._replace(weight=rows.weight * jnp.repeat(weight, whole.count // self.rows))
-            return whole.gradient(x, setup._replace(data=rows))
-
-        def pick(values: Array) -> Array:
-            return values.reshape(self.rows, -1)[chosen].ravel() if values.ndim else values
-
-        inputs = [v[chosen] if at in self.variables else v for at, v in enumerate(rows.inputs)]
-        rows = Rows(
-            pick(rows.y), pick(rows.precision), pick(rows.weight), rows.threshold, tuple(inputs)
-        )
-        return self.small.gradient(x, setup._replace(data=rows))
+        shift = (setup.step // steps_a_pass).astype(jnp.uint32) * jnp.uint32(_GOLDEN) % total
+        first = shift.astype(jnp.int32) + setup.step % steps_a_pass * size
+        chosen = rows.order[(first + jnp.arange(size, dtype=jnp.int32)) % total]
+        if program is not None:
+            some = setup._replace(data=rows.take(chosen, self.variables))
+            return replace(self, program=program).gradient(x, some)
+        weight = jnp.repeat(jnp.zeros(total, x.dtype).at[chosen].set(1), self.count // total)
+        return self.gradient(x, with_rows(setup, weight=rows.weight * weight))

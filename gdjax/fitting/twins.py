@@ -4,43 +4,44 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdjax.fitting import starts
-from gdjax.fitting.linearity import linear_parameters
-from gdjax.fitting.outcome import Outcome
-from gdjax.fitting.swaps import STEPS, possible_swaps, swapped, unlike
+from gdjax.fitting.result import FitResult
+from gdjax.fitting.structure.linearity import linear_parameters
+from gdjax.fitting.structure.swaps import STEPS, possible_swaps, swapped, unlike
 from gdjax.methods.base import default_tol
-from gdjax.search.survey import Survey
+from gdjax.search.budget import affordable
+from gdjax.search.findings import Findings
+from gdjax.search.ties import tie
 
-_OPERATIONS = 2e10  # for all swaps together
+_SHARE, _FEWEST = 2 / 3, 3  # of the budget, for all swaps together; and swaps to try in any case
+_ERRORS = 1e3  # standard errors stand in for the size of a position that is far from zero
 
 
-def _by_swaps(fit: Outcome) -> list[np.ndarray]:
+def _by_swaps(fit: FitResult, linear: tuple[int, ...]) -> list[np.ndarray]:
     """One for each set of parameters that can take each other's places."""
-    user, estimates = fit.fitting.user, fit.estimates
-    objective, best, errors = user.traced[0], estimates.values[0], estimates.stderr[0]
-    if objective.size - len(linear := linear_parameters(objective.program, objective.layout)) < 2:
-        return []
-    tol = default_tol(objective.dtype)
+    regression, best, errors = (
+        fit.problem.regression,
+        fit.estimates.values[0],
+        fit.estimates.stderr[0],
+    )
+    objective, (low, high) = regression.objective, fit.description.limits
+    apart = default_tol(objective.dtype) ** 0.5 * np.fmin(abs(best), _ERRORS * errors)
     swaps = [
         swap
-        for swap in possible_swaps(user.roles, objective.layout, linear)
+        for swap in possible_swaps(regression.roles, objective.layout, linear)
         if not np.isinf(errors[list(swap[:2])]).any()
-        and abs(best[swap.low] - best[swap.high])
-        > tol**0.5 * np.fmin(abs(best[swap.low]), 1e3 * errors[swap.low])
-    ][: max(3, int(_OPERATIONS / (STEPS * objective.size * objective.operations)))]
-    if not swaps:
+        and abs(best[swap.low] - best[swap.high]) > apart[swap.low]
+    ]
+    work = STEPS * objective.size * objective.operations
+    if not (swaps := swaps[: affordable(work, _SHARE, _FEWEST, len(swaps))]):
         return []
     points, held = swapped(best, swaps)
-    inside = (points >= user.parameters.low) & (points <= user.parameters.high)
-    points = np.clip(points, user.parameters.low, user.parameters.high)
-    terrain = starts.least_squares_terrain(user, fit.setup(user), fit.fitting.hardware(False))
-    terrain = replace(terrain, setup=terrain.setup._replace(max_steps=np.int32(STEPS)))
-    unit = np.where(held, 0, starts.units(user, points))
-    ends = terrain.descend(points, unit, np.zeros(len(points), int), worth_patches=lambda _: False)
-    level = user.level(objective.dtype)
-    exact = np.finfo(objective.dtype).eps ** 1.25 * np.var(user.y * user.precision / level)
-    cost = estimates.cost[0] / level / level
-    equal = (np.abs(ends.cost - cost) <= tol * cost + exact) & (inside | ~held).all(axis=1)
+    inside, points = (points >= low) & (points <= high), np.clip(points, low, high)
+    setup, cell = regression.with_threshold(fit.description.threshold), np.zeros(len(points), int)
+    runner = replace(regression.runner(fit.problem.hardware(False), setup), scouting=True)
+    unit = np.where(held, 0, regression.units(points))
+    ends = runner.given(max_steps=np.int32(STEPS)).descend(points, unit, cell)
+    cost = fit.estimates.cost / regression.level / regression.level
+    equal = tie(ends.cost, 0, cost, regression.margin(cost, cell)) & (inside | ~held).all(axis=1)
     kind, twins = np.arange(len(best)), []
     for swap, end in zip(np.array(swaps, object)[equal], ends.x[equal], strict=True):
         if kind[swap[0]] != kind[swap[1]]:
@@ -49,20 +50,17 @@ def _by_swaps(fit: Outcome) -> list[np.ndarray]:
     return list({kind[lead]: end for lead, end in reversed(twins)}.values())[::-1]
 
 
-def find_twins(fit: Outcome, survey: Survey) -> np.ndarray:
+def find_twins(fit: FitResult, findings: Findings) -> np.ndarray:
     """(twin, parameter). Beside swaps, any other isolated minimum of the search that ties."""
-    size = fit.setting.layout.size
-    if not fit.success or fit.setting.in_basis:
-        return np.empty((0, size))
-    twins = _by_swaps(fit)
-    tied = survey.minima.x[survey.is_global & ~survey.minima.flat]
-    if len(tied) > 1:
-        user = fit.fitting.user
-        objective = user.traced[0]
-        others = np.setdiff1d(
-            np.arange(size), linear_parameters(objective.program, objective.layout)
-        )
-        shaping = user.roles.shaping(objective.layout.leaf_of_entries, others)
-        known = [fit.estimates.values[0], *twins]
-        twins += list(tied[unlike(np.array(known)[:, shaping], tied[:, shaping])])
-    return np.array(twins).reshape(-1, size)
+    layout = fit.description.layout
+    if not fit.success or fit.description.in_basis:
+        return np.empty((0, layout.size))
+    regression = fit.problem.regression
+    linear = linear_parameters(regression.objective.program, layout)
+    others = np.setdiff1d(np.arange(layout.size), linear)
+    twins = _by_swaps(fit, linear) if len(others) > 1 else []
+    if len(tied := findings.minima.x[findings.is_global & ~findings.minima.flat]) > 1:
+        shaping = regression.roles.shaping(layout.leaf_of_entries, others)
+        known = np.array([fit.estimates.values[0], *twins])
+        twins += list(tied[unlike(known[:, shaping], tied[:, shaping])])
+    return np.array(twins).reshape(-1, layout.size)

@@ -1,117 +1,160 @@
-"""How well the data determine the parameters: covariances, for one fit or for many."""
+"""How well the data determine the parameters, in each cell."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.fitting.finite import lengths
+from gdjax.engine.evaluate import apply
+from gdjax.fitting.likelihoods import Terms
 from gdjax.fitting.residuals import Residuals, Rows, gram
-from gdjax.methods.base import default_tol
+from gdjax.methods.base import Numbers, default_tol
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.linalg import diagonal, inverse, restrict, sums
 from gdjax.problem.objective import Setup
-from gdjax.search.terrain import Terrain
+from gdjax.search.runner import Runner
 
-LARGEST_COVARIANCE = 10 * LARGEST_DENSE
-_PINNED = 1e-3  # of its variance is left to a parameter that a prediction of zero holds
+NUMBERS_AT_ONCE = 1 << 24  # of Jacobians or resamplings: some hundred megabytes
 DOUBTFUL = 1e-6  # a smaller pivot leaves the normal equations with too few digits
+UNSEEN = 1e-5  # a smaller part in a direction is rounding
+_LARGEST_COVARIANCE = 10 * LARGEST_DENSE  # parameters; 32 MB
+_PINNED = 1e-3  # of its variance is left to a parameter that a prediction of zero holds
 
 
-class Spread(NamedTuple):
-    """In the objective's own measure, which is over the fit's level."""
+class Moments(NamedTuple, Generic[Numbers]):
+    """Sums over the values, in the objective's own measure, which is over the fit's level."""
 
-    count: Any  # of the values that are present
-    rss: Any  # of residuals over sigma
-    total: Any  # the same, about the mean
-    unweighted: Any  # the sum of squared residuals over the least sigma
-    least_sigma: Any
-    cost: Any  # the mean loss
-    noise: Any  # sum of squares that estimates the variance; a robust loss discounts outliers
-    bend: Any  # the loss's mean curvature beside that of squares
-    kept: Any  # a robust loss's mean weight, over which `inverse` has each row's
-    neighbours: Any  # the correlation between one residual and the next
-    peaked: Any  # the residuals' kurtosis, which one far from the others raises
-    free: Any  # not at a bound
-    inverse: Any  # of the information matrix, per unit of each parameter
-    pivot: Any  # the least, relative to the diagonal: small where parameters trade off
+    rss: Numbers  # of residuals over sigma
+    total: Numbers  # the same, about the mean
+    unweighted: Numbers  # of squared residuals over the least sigma
+    fourths: Numbers  # of the residuals' fourth powers
+    slopes: Numbers  # of the loss's squared slope, in which a robust one discounts outliers
+    bends: Numbers  # of the loss's curvature beside that of squares
+    cost: Numbers
+    neighbours: Numbers  # of one residual times the next
+    present: Numbers  # how many values
+    kept: Numbers  # a robust loss's mean weight, over which the information has each row's
+    least_sigma: Numbers
 
 
-def _at_bound(x: Array, setup: Setup) -> Array:
+class _Information(NamedTuple):
+    """Per unit of each parameter. The last three are for a likelihood with a wall at zero."""
+
+    matrix: Array
+    free: Array  # not at a bound
+    observed: Array | None = None
+    at_wall: Array | None = None  # the diagonal's part from predictions of zero
+    usual: Array | None = None  # what the diagonal would be without those
+
+
+class Errors(NamedTuple):
+    """A row a cell."""
+
+    moments: Moments[np.ndarray]
+    free: np.ndarray
+    inverse: np.ndarray  # of the information, per `unit`
+    pivot: np.ndarray  # the least, relative to the diagonal: small where parameters trade off
+    unit: np.ndarray
+    undetermined: np.ndarray
+    rank: np.ndarray
+
+
+def squares(
+    misfit: Numbers, rows: Rows, sums: Callable[[list[Numbers]], list[Numbers]]
+) -> tuple[list[Numbers], Numbers]:
+    """The terms of the first four `Moments`, and the sum over neighbours. A gap's misfit is 0."""
+    relative = rows.precision / rows.precision.max()
+    weighted, weights = sums([rows.weight * relative**2 * rows.y, rows.weight * relative**2])
+    mean = weighted / weights
+    parts = misfit, (rows.y - mean) * rows.precision, misfit / relative, misfit**2
+    return [rows.weight * part**2 for part in parts], (misfit[1:] * misfit[:-1]).sum()
+
+
+def _worth(objective: Residuals, terms: Terms, rows: Rows) -> Array:
+    """The information over J'WJ. A row that a robust loss rejects tells nothing."""
+    likelihood = objective.likelihood
+    total = jnp.sum(terms[2]) if likelihood.threshold else 1 if likelihood.deviance else 2
+    return jnp.asarray(objective.counted(rows) / total, terms[0].dtype)
+
+
+def _measure(objective: Residuals, x: Array, setup: Setup) -> tuple[Moments, _Information]:
+    rows, likelihood, one = Rows(*setup.data), objective.likelihood, jnp.ones((), x.dtype)
+    misfit = output = objective.output(x, setup)
+    if likelihood.deviance:
+        misfit = (jax.lax.logistic(output) if likelihood.logit else output) - rows.y
+        misfit *= rows.weight > 0
+    cost, _, weight = terms = objective.terms(output, rows)
+    slope, bend, kept, count = misfit, jnp.ones_like(misfit), one, objective.counted(rows) * one
+    if likelihood.threshold:  # Huber's (1981) estimate for an M-estimator
+        kept = jnp.sum(weight) / 2
+        slope, bend = jax.jvp(
+            lambda z: likelihood.terms(z, 0 * z, rows.threshold)[1] / 2, (slope,), (bend,)
+        )
+    parts, neighbours = squares(misfit, rows, sums)
+    parts += [rows.weight * slope**2, rows.weight * bend, cost]
     near = 8 * jnp.finfo(x.dtype).eps * jnp.abs(x)
-    return (x - setup.low <= near) | (setup.high - x <= near)
-
-
-def _information_weight(objective: Residuals, output: Array, rows: Rows) -> Array:
-    if objective.loss.likelihood:
-        return rows.weight * objective.loss.terms(output, rows.y, rows.threshold)[2]
-    if objective.loss.threshold:  # a row that is rejected tells nothing, however far out in x
-        weight = rows.weight * objective.loss.terms(output, 0 * output, rows.threshold)[2]
-        return weight / jnp.sum(weight) * objective.counted(rows)
-    return rows.weight
+    free = ~((x - setup.low <= near) | (setup.high - x <= near))
+    if objective.size > _LARGEST_COVARIANCE:
+        totals, found = sums(parts), _Information(jnp.full((1, 1), jnp.nan, x.dtype), free)
+    else:
+        columns, weight = objective.columns(x, setup), weight * _worth(objective, terms, rows)
+        matrix, _, totals = gram(columns, weight, misfit, parts)
+        found = _Information(matrix, free)
+        if likelihood.deviance and not likelihood.logit:
+            pulls, observed = jnp.asarray(columns) ** 2, objective.hessian(x, setup)[2] * count
+            at_wall = pulls @ jnp.where(likelihood.allows(output), 0, weight)
+            found = _Information(matrix, free, observed, at_wall, pulls @ jnp.minimum(weight, 1))
+    return Moments(*totals, neighbours, count, kept, 1 / jnp.max(rows.precision)), found  # type: ignore[call-arg]
 
 
 def _inverted(matrix: Array, free: Array) -> tuple[Array, Array]:
-    matrix = restrict(matrix, free)
-    inverted, pivots = inverse(matrix)
+    inverted, pivots = inverse(matrix := restrict(matrix, free))
     info = jnp.finfo(matrix.dtype)
     resolved = pivots > info.tiny / info.eps**2  # or some of its terms may have underflowed
     return inverted, jnp.min(jnp.where(resolved, pivots / diagonal(matrix), 0))
 
 
-def spread(objective: Residuals, x: Array, setup: Setup) -> Spread:
-    rows, loss = Rows(*setup.data), objective.loss
-    misfit = output = objective.output(x, setup)
-    if loss.likelihood:
-        misfit = (jax.lax.logistic(output) if loss.logit else output) - rows.y
-    relative = rows.precision / jnp.max(rows.precision)
-    weights = jnp.broadcast_to(rows.weight * relative**2, rows.y.shape)
-    mean = jnp.divide(*sums([weights * rows.y, weights]))
-    slope, bend = misfit, jnp.ones_like(misfit)
-    kept = jnp.ones_like(mean)
-    if loss.threshold:  # Huber's (1981) estimate for an M-estimator
-        kept = jnp.sum(objective.terms(output, rows)[2]) / 2
-        slope, bend = jax.jvp(
-            lambda z: loss.terms(z, 0 * z, rows.threshold)[1] / 2, (slope,), (bend,)
-        )
-    squares = misfit, (rows.y - mean) * rows.precision, misfit / relative, slope, misfit**2
-    terms = [rows.weight * part**2 for part in squares]
-    terms += [rows.weight * bend, objective.terms(output, rows)[0]]
-    count, free = objective.counted(rows), ~_at_bound(x, setup)
-    if objective.size <= LARGEST_COVARIANCE:
-        weight = _information_weight(objective, output, rows)
-        columns = objective.columns(x, setup)
-        matrix, _, totals = gram(columns, weight, misfit, terms)
-        if loss.likelihood and not loss.logit:  # a prediction of zero is a bound of the loss's own
-            held = (output < 0) | ((output > 1) & (loss.name != "poisson"))
-            pulls = jnp.asarray(columns) ** 2
-            at_zero, usual = pulls @ jnp.where(held, weight, 0), pulls @ jnp.minimum(weight, 1)
-            pinned = diagonal(_inverted(matrix, free)[0]) * usual < _PINNED
-            free &= ~((at_zero > usual) & pinned)
-        inverted, pivot = _inverted(matrix, free)
-        if loss.likelihood and not loss.logit:
-            # The observed curvature, as Minuit takes it. The expected one is off for low counts.
-            observed, least = _inverted(objective.hessian(x, setup)[2] * count, free)
-            inverted = jnp.where(least > DOUBTFUL, observed, inverted)
-    else:
-        totals = sums(terms)
-        inverted = jnp.full((1, 1), jnp.nan, x.dtype)
-        pivot = jnp.ones_like(mean)
-    rss, total, unweighted, slopes, fourths, bends, cost = totals
-    bends /= count
-    return Spread(
-        jnp.asarray(count, x.dtype), rss, total, unweighted, 1 / jnp.max(rows.precision), cost,
-        slopes / bends**2, bends, kept, jnp.sum(misfit[1:] * misfit[:-1]) / rss,
-        fourths / rss * count / rss, free, inverted, pivot,
-    )  # fmt: skip
+def _invert(found: _Information) -> tuple[Array, Array, Array]:
+    """The first fields of `Errors` after the moments."""
+    matrix, free, observed, at_wall, usual = found
+    if len(matrix) < len(free):
+        return free, matrix, jnp.ones((), matrix.dtype)
+    if observed is None or at_wall is None or usual is None:
+        return free, *_inverted(matrix, free)
+    # A prediction of zero is a bound of the likelihood's own.
+    free &= ~((at_wall > usual) & (diagonal(_inverted(matrix, free)[0]) * usual < _PINNED))
+    # The observed curvature, as Minuit takes it. The expected one is off for low counts.
+    (expected, pivot), (inverted, least) = _inverted(matrix, free), _inverted(observed, free)
+    return free, jnp.where(least > DOUBTFUL, inverted, expected), pivot
 
 
-def _weighted_columns(objective: Residuals, x: Array, setup: Setup) -> Array:
-    weight = _information_weight(objective, objective.output(x, setup), Rows(*setup.data))
-    return jnp.asarray(objective.columns(x, setup)) * jnp.sqrt(weight)
+def _measure_and_invert(objective: Residuals, x: Array, setup: Setup) -> tuple[Moments, tuple]:
+    moments, information = _measure(objective, x, setup)
+    return moments, _invert(information)
+
+
+def weighted_jacobian(objective: Residuals, x: Array, setup: Setup) -> tuple[Array, ...]:
+    """The residuals and columns of a Gauss-Newton step; their worth; a constant model's cost."""
+    rows = Rows(*setup.data)
+    _, slope, weight = terms = objective.terms(objective.output(x, setup), rows)
+    root = jnp.sqrt(weight) + jnp.zeros_like(slope)
+    pull, columns = jnp.where(root > 0, slope / root, 0), jnp.asarray(objective.columns(x, setup))
+    return pull, columns * root, _worth(objective, terms, rows), objective.spoiled(setup)
+
+
+def in_batches(rows: np.ndarray, numbers: int) -> list[np.ndarray]:
+    """`rows` in parts that fit in memory, if each takes so many `numbers`."""
+    parts = min(len(rows), 1 + len(rows) * numbers // NUMBERS_AT_ONCE)
+    return np.array_split(rows, parts) if parts else []
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Along the last axis, also where their squares would overflow."""
+    largest = np.abs(vectors).max(axis=-1, keepdims=True)
+    return np.linalg.norm(vectors / np.where(largest > 0, largest, 1), axis=-1) * largest[..., 0]
 
 
 def directions(columns: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -123,63 +166,48 @@ def directions(columns: np.ndarray) -> tuple[np.ndarray, ...]:
     return scale, *np.linalg.svd(triangle)[1:]
 
 
-def careful_inverse(columns: np.ndarray, accuracy: float) -> tuple[np.ndarray, ...]:
-    """From (fit, parameter, value) columns: their lengths; the pseudo-inverse of J'J for columns of
-    length one; and the directions that J does not see, as rows padded with zeros."""
-    scale, values, vectors = directions(columns)
-    seen = values > accuracy * values[:, :1]
-    kept = vectors * np.where(seen, 1 / np.where(seen, values, 1), 0)[..., None]
-    return scale, np.swapaxes(kept, 1, 2) @ kept, vectors * ~seen[..., None]
+def resolved(objective: Residuals) -> float:
+    """The least singular value of a Jacobian, beside its largest, that is more than rounding."""
+    eps = float(np.finfo(objective.dtype).eps)
+    return 1e3 * eps if objective.forward else eps**0.5
 
 
 def is_unseen(blind: np.ndarray) -> np.ndarray:
     """The parameters that take part in a direction that the data does not see."""
-    return np.linalg.norm(blind, axis=-2) > 1e-5
+    return np.linalg.norm(blind, axis=-2) > UNSEEN
 
 
-@dataclass(frozen=True)
-class Errors:
-    """A row a fit."""
-
-    spread: Spread
-    unit: np.ndarray  # of each parameter, in `spread.inverse`
-    undetermined: np.ndarray
-    rank: np.ndarray
-
-    def put(self, rows: np.ndarray, other: "Errors", taken: Any = slice(None)) -> None:
-        mine, theirs = (jax.tree.leaves(list(vars(errors).values())) for errors in (self, other))
-        for whole, part in zip(mine, theirs, strict=True):
-            whole[rows] = part[taken]
+def prepare(runner: Runner[Residuals]) -> None:
+    function = _measure_and_invert if runner.hardware.many_cells else _measure
+    runner.prepare(function, runner.objective.size)
 
 
-def estimate(terrain: Terrain, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Errors:
-    objective = terrain.objective
-    assert isinstance(objective, Residuals)
+def estimate(
+    runner: Runner[Residuals], x: np.ndarray, unit: np.ndarray, cell: np.ndarray
+) -> Errors:
+    objective, size = runner.objective, runner.objective.size
     unit = np.array(np.broadcast_to(unit, x.shape), objective.dtype).astype(float, copy=False)
-    found: Spread = terrain.evaluate(spread, x, unit, cell, objective.size)
-    found = Spread(
-        *(part if part.dtype == bool else part.astype(float, copy=False) for part in found)
+    if runner.hardware.many_cells:
+        found = runner.evaluate(_measure_and_invert, x, unit, cell, size)
+    else:  # the inverse is the same for every model, and is not compiled again
+        moments, information = runner.evaluate(_measure, x, unit, cell, size)
+        found = moments, apply(_invert, information, runner.hardware)
+    moments, (free, inverted, pivot) = jax.tree.map(
+        lambda part: part if part.dtype == bool else part.astype(float, copy=False), found
     )
-    undetermined, rank = np.zeros(x.shape, bool), found.free.sum(axis=1)
+    undetermined, rank = np.zeros(x.shape, bool), free.sum(axis=1)
     # Normal equations square the condition number, so doubtful fits are redone from J itself.
-    doubtful = np.flatnonzero(
-        ~(found.pivot > max(DOUBTFUL, 10 * default_tol(objective.dtype))) & np.isfinite(found.rss)
+    doubtful = ~(pivot > max(DOUBTFUL, 10 * default_tol(objective.dtype))) & np.isfinite(
+        moments.rss
     )
-    eps = np.finfo(objective.dtype).eps
-    for rows in np.array_split(
-        doubtful, 1 + len(doubtful) * objective.size * objective.count // 2**24
-    ):
-        if rows.size:
-            columns = terrain.evaluate(
-                _weighted_columns, x[rows], unit[rows], cell[rows], objective.size,
-                lambda columns: ~np.isfinite(columns).all(axis=(1, 2)),
-            ).astype(float)  # fmt: skip
-            usable = found.free[rows] & np.isfinite(columns).all(axis=2)
-            scale, found.inverse[rows], blind = careful_inverse(
-                np.where(usable[..., None], columns, 0),
-                1e3 * eps if objective.forward else eps**0.5,
-            )
-            unit[rows] /= scale
-            undetermined[rows] = is_unseen(blind)
-            rank[rows] = objective.size - blind.any(axis=2).sum(axis=1)
-    return Errors(found, unit, undetermined & found.free, rank)
+    for rows in in_batches(np.flatnonzero(doubtful), size * objective.count):
+        given = x[rows], unit[rows], cell[rows], size
+        _, columns, worth, _ = map(np.float64, runner.differentiate(weighted_jacobian, *given))
+        usable = free[rows] & np.isfinite(columns).all(axis=2)
+        scale, values, vectors = directions(np.where(usable[..., None], columns, 0))
+        seen = values > resolved(objective) * values[:, :1]
+        kept = vectors * np.where(seen, 1 / np.where(seen, values, 1), 0)[..., None]
+        inverted[rows], rank[rows] = np.swapaxes(kept, 1, 2) @ kept, seen.sum(axis=1)
+        unit[rows] /= scale * np.sqrt(worth)[:, None]
+        undetermined[rows] = is_unseen(vectors * ~seen[..., None])
+    return Errors(moments, free, inverted, pivot, unit, undetermined & free, rank)

@@ -26,7 +26,7 @@ LARGEST_MATRIX = 10_000
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenMethod:
     method: Method
     numbers: Data
     name: str
@@ -60,6 +60,10 @@ def read_method(method: Any) -> tuple[str | None, dict[str, Any]]:
     return name, settings
 
 
+def is_first_order(method: Any) -> bool:
+    return read_method(method)[0] not in ("auto", *METHODS)
+
+
 def refuse_settings(method: Any, learning_rate: Any) -> None:
     """For a method that is not first-order."""
     name, settings = read_method(method)
@@ -79,7 +83,7 @@ def choose(
     dtype: np.dtype,
     bounded: bool,
     fitting: bool,
-) -> Choice:
+) -> ChosenMethod:
     name, settings = read_method(method)
     if learning_rate is not None:
         if name is None or "learning_rate" in settings:
@@ -90,9 +94,11 @@ def choose(
         from gdjax.methods import optimizers  # optax is slow to import
 
         if name is None:
-            return Choice(*optimizers.from_object(method, layout, dtype, bounded), "optax", False)
+            return ChosenMethod(
+                *optimizers.from_object(method, layout, dtype, bounded), "optax", False
+            )
         built = optimizers.named(name, settings, layout, dtype, bounded, max_steps)
-        return Choice(*built, name, False)
+        return ChosenMethod(*built, name, False)
     refuse_settings(method, learning_rate)
     if automatic := name == "auto":
         name = "lbfgs" if layout.size > LARGEST_DENSE else "lm" if fitting else "bfgs"
@@ -104,4 +110,4 @@ def choose(
             f"not {layout.size:,}. Use 'lbfgs'.",
             "method",
         )
-    return Choice(METHODS[name](bounded), (), name, automatic)
+    return ChosenMethod(METHODS[name](bounded), (), name, automatic)

@@ -65,7 +65,9 @@ class TrustRegion(Method[Trust], Generic[Extent]):
         return Trust(matrix[0], matrix, None, matrix[0], matrix[0, 0], self.first_region(start))
 
     def step(self, found: Expansion, run: Run, trust: Trust, setup: Setup) -> tuple[Run, Trust]:
-        tried = Quadratic(*found._replace(x=run.trial if found.x is None else found.x))
+        cost, gradient, matrix, moved, scale = found
+        assert matrix is not None
+        tried = Quadratic(cost, gradient, matrix, run.trial if moved is None else moved, scale)
         fresh, fall = run.steps < 0, run.cost - tried.cost
         sound = jnp.isfinite(jnp.sum(tried.gradient) + jnp.sum(jnp.sum(tried.matrix, axis=0)))
         # Where rounding hides the fall, trust the model as long as the slope keeps shrinking.

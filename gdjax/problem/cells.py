@@ -1,10 +1,16 @@
 """Values that differ between cells: a sweep's cells, or the data sets of many fits."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
+from jax import Array
+from numpy.typing import DTypeLike
+
+from gdjax.problem.objective import Setup
+
+Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,34 +19,40 @@ class PerCell:
 
     cells: np.ndarray
 
-    def astype(self, dtype: Any) -> "PerCell":
+    def astype(self, dtype: DTypeLike) -> "PerCell":
         return PerCell(self.cells.astype(dtype, copy=False))
 
 
-def at_cells(value: Any, cell: Any) -> Any:
+def at_cells(value: np.ndarray | PerCell, cell: np.ndarray) -> np.ndarray:
     """`value` for each of the given cells, or just itself where all cells share it."""
     return value.cells[cell] if isinstance(value, PerCell) else value
 
 
-def select(tree: Any, cell: Any) -> Any:
+def select(tree: Tree, cell: slice) -> Tree:
     """`tree` for some of its cells."""
     return jax.tree.map(lambda v: PerCell(v.cells[cell]) if isinstance(v, PerCell) else v, tree)
 
 
+def put_rows(whole: object, rows: np.ndarray | slice, part: object) -> None:
+    """Write one tree of arrays into some rows of another."""
+    for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+        target[rows] = source
+
+
 @dataclass(frozen=True)
 class Sharing:
-    """Which leaves of a tree all lanes share, and which each lane has its own of."""
+    """Which leaves of a setup all lanes share, and which each lane has its own of."""
 
-    tree: Any
+    tree: jax.tree_util.PyTreeDef
     own: tuple[bool, ...]
 
     @classmethod
-    def split(cls, values: Any) -> tuple["Sharing", list[Any], list[np.ndarray]]:
+    def split(cls, values: Setup) -> tuple["Sharing", list[np.ndarray | Array], list[np.ndarray]]:
         leaves, tree = jax.tree.flatten(values)
         own = tuple(isinstance(leaf, PerCell) for leaf in leaves)
         shared = [leaf for leaf in leaves if not isinstance(leaf, PerCell)]
         return cls(tree, own), shared, [leaf.cells for leaf in leaves if isinstance(leaf, PerCell)]
 
-    def join(self, shared: list[Any], own: list[Any]) -> Any:
+    def join(self, shared: list[Array], own: list[Array]) -> Setup:
         sources = iter(shared), iter(own)
         return self.tree.unflatten([next(sources[is_own]) for is_own in self.own])

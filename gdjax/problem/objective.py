@@ -114,9 +114,13 @@ class Objective:
             slope = jnp.where(jnp.isfinite(slope), slope, self.differences(cost, x, setup))
         return value, slope
 
-    def natural_unit(self, x: Array, curvature: Array, setup: Setup) -> Array:
-        """Each parameter's unit at `x`, where the diagonal of `hessian` is `curvature`."""
-        return setup.unit
+    def spoiled(self, setup: Setup) -> Array:
+        """A cost that is as bad as knowing nothing, if there is one. It gives parameters a size."""
+        return jnp.full((), jnp.nan, self.dtype)
+
+    def padded(self, setup: Setup) -> tuple[Self, Setup]:
+        """The same cost, in a form whose programs also serve data of nearly the same size."""
+        return self, setup
 
     def sampled_gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
         """What a first-order method follows; a fit may use a batch of its rows."""

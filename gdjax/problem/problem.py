@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ from gdjax.problem.objective import Objective, Setup
 from gdjax.problem.precision import DOUBLE, SINGLE, precision
 from gdjax.problem.program import Data, Program, trace
 from gdjax.problem.region import Region, read_region
+
+Traced = TypeVar("Traced", bound=tuple)  # a program, its data, and perhaps more
 
 
 @dataclass(frozen=True)
@@ -97,19 +99,19 @@ def check_inside(points: np.ndarray, bounds: tuple[Any, Any], layout: Layout, ke
 
 
 def trace_first_precision(
-    attempt: Callable[[np.dtype], tuple[Program, Data]], dtype: np.dtype | None, what: str
-) -> tuple[Program, Data, np.dtype]:
+    attempt: Callable[[np.dtype], Traced], dtype: np.dtype | None, what: str
+) -> tuple[Traced, np.dtype]:
     """Trace in `dtype`; with none given, in float64 unless the function works only in float32."""
     failures = []
     for candidate in (DOUBLE, SINGLE) if dtype is None else (dtype,):
         try:
             with precision(candidate):
-                program, data = attempt(candidate)
+                found = attempt(candidate)
         except Exception as failure:
             failures.append(failure)
             continue
-        if dtype is not None or candidate == SINGLE or program.outputs[0].dtype != SINGLE:
-            return program, data, candidate
+        if dtype is not None or candidate == SINGLE or found[0].outputs[0].dtype != SINGLE:
+            return found, candidate
     raise explain(failures[0], what) from failures[0]
 
 
@@ -227,7 +229,7 @@ def build_problem(
             return _trace_formula(cost, layout, precision)
         return _trace_cost(cost, layout, args, varying, precision)
 
-    program, data, working = trace_first_precision(attempt, dtype, "cost")
+    (program, data), working = trace_first_precision(attempt, dtype, "cost")
     own = [v.astype(working) if v.cells.dtype.kind == "f" else v for v in swept.values()]
     low, high = inner_limits(limits, working)
     examples = Setup((*(value.cells[0] for value in own), *data), low, high, np.ones_like(low))

@@ -51,6 +51,7 @@ class Program:
         self.primitives = frozenset(e.primitive.name for e in jaxprs.equations(jaxpr))
         self.smooth = self.primitives <= primitives.SMOOTH
         self.operations = max(1, jaxprs.operations(jaxpr))
+        self.resized: dict[int, Program | None] = {}  # the same model for other numbers of rows
         self.supported: dict[Hashable, bool] = {}  # the derivatives that have been tried
 
     @cached_property

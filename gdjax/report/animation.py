@@ -3,17 +3,19 @@
 import base64
 import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from gdjax import storage
 from gdjax.errors import Error
+from gdjax.fitting.fit import Fit
 from gdjax.report import canvas, cost_figures, fit_figures, run_figures
 from gdjax.report.canvas import BEST
+from gdjax.search.result import Result
 
 _FRAMES, _MILLISECONDS = 60, 140
 
@@ -36,9 +38,9 @@ class Animation:
         )
 
 
-def _backdrop(ax: Any, search: Any) -> list[int]:
+def _backdrop(ax: Axes, search: Result) -> list[int]:
     """Draw the cost; give the columns of a path that place a point on it."""
-    name, samples = search.layout.name, search.samples
+    name, samples = search.layout.name, search.samples()
     if "grid_x" in samples:
         cost_figures.draw_contours(ax, search)
         canvas.finished(ax, name(0), name(1))
@@ -50,35 +52,37 @@ def _backdrop(ax: Any, search: Any) -> list[int]:
     return [0, -1]
 
 
-@canvas.figure_of("Result", "Fit")
-def animate(result: Any) -> Animation:
+@canvas.figure_of(Result, Fit)
+def animate(result: Result | Fit) -> Animation:
     """Some runs moving over the cost. For a fit of one variable, its curve moves beside them."""
     search = run_figures.search_of(result)
     if not (paths := run_figures.trails(search)):
         raise Error("An animation needs paths, which this result does not have.")
-    frames = result.samples.get("frames") if result is not search else None
+    frames = result.samples().get("frames") if result is not search else None
     figure = Figure((5.2 if frames is None else 9, 4), dpi=90, layout="constrained")
     views = figure.subplots(1, 1 + (frames is not None), squeeze=False)[0]
     columns = _backdrop(views[0], search)
     longest = max(paths, key=lambda path: len(path[0]))[0]
     moments = np.unique(np.geomspace(1, len(longest), _FRAMES).round().astype(int) - 1)
-    if frames is not None:
-        moments, paths, longest = result.samples["frame_steps"], paths[:1], paths[0][0]
+    if frames is not None and isinstance(result, Fit):
+        moments, paths, longest = result.samples()["frame_steps"], paths[:1], paths[0][0]
         fit_figures.draw_points(views[1], result)
         views[1].update_datalim(
-            [(result.samples["x"][0], np.nan_to_num(canvas.finite(np.real(frames[0]).flat[0])))]
+            [(result.samples()["x"][0], np.nan_to_num(canvas.finite(np.real(frames[0]).flat[0])))]
         )
         views[1].autoscale_view()
         views[1].set(xlim=views[1].get_xlim(), ylim=views[1].get_ylim())
         [fitted] = views[1].plot([], [], color=BEST, lw=2, animated=True)
-        canvas.finished(views[1], fit_figures.variables(result)[0][0], result.setting.seen.y_name)
+        canvas.finished(
+            views[1], fit_figures.variables(result)[0][0], result.description.data.y_name
+        )
     trails = [
         views[0].plot([], [], "o-", color=colour, lw=1.2, ms=7, markevery=[-1], animated=True)[0]
         for _, _, colour, _ in paths
     ]
     caption = views[0].set_title(" ", loc="left", fontsize="medium")
 
-    screen: Any = FigureCanvasAgg(figure)
+    screen = FigureCanvasAgg(figure)
     screen.draw()
     still, images = screen.copy_from_bbox(figure.bbox), []
     for at, moment in enumerate(moments):
@@ -91,7 +95,7 @@ def animate(result: Any) -> Animation:
         figure.draw_artist(caption)
         if frames is not None:
             fitted.set_data(
-                result.samples["x"],
+                result.samples()["x"],
                 canvas.finite(np.real(frames[at]).reshape(len(frames[at]), -1)[:, 0]),
             )
             views[1].draw_artist(fitted)

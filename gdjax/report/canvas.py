@@ -3,15 +3,22 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
-from matplotlib.gridspec import GridSpec
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.gridspec import GridSpec, SubplotSpec
+from mpl_toolkits.mplot3d import Axes3D
+from numpy.typing import ArrayLike
 
 from gdjax.errors import Error
 from gdjax.report.privacy import without_folders
+from gdjax.shown import Shown
+from gdjax.storage import Record
 
-Drawing = Callable[..., Any]
+Drawing = Callable[..., Figure]
+Draws = TypeVar("Draws", bound=Callable[..., object])
 
 # Okabe and Ito's palette, with the best minimum's colour first.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442")
@@ -23,37 +30,42 @@ FAILURES = {
     "diverged": "#000000",
     "non_finite": "#E6E6E6",
 }
-STAR = {"marker": "*", "ls": "", "color": BEST, "mec": "white", "zorder": 5}
-RING = {"marker": "o", "ls": "", "mfc": "white", "mec": INK, "zorder": 4}
-BESIDE = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}  # for a legend
+STAR: Record = {"marker": "*", "ls": "", "color": BEST, "mec": "white", "zorder": 5}
+RING: Record = {"marker": "o", "ls": "", "mfc": "white", "mec": INK, "zorder": 4}
+BESIDE: Record = {
+    "loc": "upper left",
+    "bbox_to_anchor": (1.01, 1),
+    "frameon": False,
+}  # for a legend
 SIZE = (7.0, 4.6)
 MOST_POINTS = 20_000
 
 
-def figure_of(*kinds: str) -> Callable[[Drawing], Drawing]:
+def figure_of(*kinds: type[Shown]) -> Callable[[Draws], Draws]:
     """Have a figure refuse results of other kinds."""
 
-    def guarded(drawing: Drawing) -> Drawing:
+    def guarded(drawing: Draws) -> Draws:
         @functools.wraps(drawing)
-        def checked(result: Any, *others: Any, **settings: Any) -> Any:
-            if (kind := type(result).__name__) not in kinds:
-                wanted = f"{drawing.__name__} draws a {' or a '.join(kinds)}, not a {kind}."
+        def checked(result: Shown, *others: object, **settings: object) -> object:
+            if not isinstance(result, kinds):
+                names = " or a ".join(kind.__name__ for kind in kinds)
+                wanted = f"{drawing.__name__} draws a {names}, not a {type(result).__name__}."
                 raise Error(f"{wanted} plot() chooses a figure that suits it.")
             return drawing(result, *others, **settings)
 
-        return checked
+        return cast(Draws, checked)
 
     return guarded
 
 
-def text(label: Any) -> str:
+def text(label: object) -> str:
     """The user's words, which matplotlib must read neither as mathematics nor as hidden."""
     shown = without_folders(str(label)).replace("$", r"\$")
     shown = shown if len(shown) <= 60 else f"{shown[:57].rstrip(chr(92))}..."
     return f" {shown}" if shown.startswith("_") else shown
 
 
-def axes(ax: Any) -> Any:
+def axes(ax: Axes | None) -> Axes:
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -61,14 +73,14 @@ def axes(ax: Any) -> Any:
     return ax
 
 
-def _place(ax: Any) -> Any:
+def _place(ax: Axes) -> SubplotSpec:
     if (spec := ax.get_subplotspec()) is not None:
         return spec
     box = ax.get_position()
-    return GridSpec(1, 1, ax.figure, box.x0, box.y0, box.x1, box.y1)[0]
+    return GridSpec(1, 1, cast(Figure, ax.figure), box.x0, box.y0, box.x1, box.y1)[0]
 
 
-def solid(ax: Any) -> Any:
+def solid(ax: Axes | None) -> Axes3D:
     """Three-dimensional axes in the place of `ax`."""
     ax = axes(ax)
     if ax.name == "3d":
@@ -78,15 +90,19 @@ def solid(ax: Any) -> Any:
     return figure.add_subplot(place, projection="3d", computed_zorder=False)
 
 
-def panels(ax: Any, count: int, columns: int = 3, **settings: Any) -> list[Any]:
+def panels(
+    ax: Axes | None, count: int, columns: int = 3, heights: list[int] | None = None
+) -> list[Axes]:
     """`count` axes in the place of `ax`, which becomes the first."""
     ax, columns = axes(ax), min(columns, count)
-    grid = _place(ax).subgridspec(math.ceil(count / columns), columns, **settings)
+    grid = _place(ax).subgridspec(math.ceil(count / columns), columns, height_ratios=heights)
     ax.set_subplotspec(grid[0])
     return [ax, *(ax.figure.add_subplot(grid[at]) for at in range(1, count))]
 
 
-def finished(ax: Any, x: Any = None, y: Any = None, title: str = "", legend: bool = False) -> Any:
+def finished(
+    ax: Axes, x: object = None, y: object = None, title: str = "", legend: bool = False
+) -> Figure:
     """Label the axes, and give the figure."""
     for label, put in (x, ax.set_xlabel), (y, ax.set_ylabel):
         if label is not None:
@@ -98,7 +114,11 @@ def finished(ax: Any, x: Any = None, y: Any = None, title: str = "", legend: boo
     if legend and (count := len(ax.get_legend_handles_labels()[0])):
         place = BESIDE if count > 4 else {"loc": "best", "framealpha": 0.85}
         ax.legend(fontsize="small", **place)
-    return ax.get_figure(root=True)
+    return cast(Figure, ax.get_figure(root=True))
+
+
+def is_leftmost(ax: Axes) -> bool:
+    return not _place(ax).colspan.start
 
 
 def thinned(count: int, most: int = MOST_POINTS) -> np.ndarray:
@@ -106,23 +126,23 @@ def thinned(count: int, most: int = MOST_POINTS) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
-def finite(values: np.ndarray) -> np.ndarray:
+def finite(values: ArrayLike) -> np.ndarray:
     """With NaN, which is not drawn, for what would overflow an axis."""
     values = np.asarray(values, float)
     return np.where(np.abs(values) < 1e100, values, np.nan)
 
 
-def scale(log: Any) -> str:
+def scale(log: object) -> str:
     return "log" if log else "linear"
 
 
-def spans_decades(values: Any, decades: float = 2) -> bool:
+def spans_decades(values: ArrayLike, decades: float = 2) -> bool:
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     return bool(values.size and values.min() > 0 and values.max() > 10**decades * values.min())
 
 
-def cost_axis(ax: Any, costs: np.ndarray, lowest: float) -> tuple[np.ndarray, str]:
+def cost_axis(ax: Axes, costs: np.ndarray, lowest: float) -> tuple[np.ndarray, str]:
     """Costs as they are best shown, and their label: where a few dwarf the rest, on a log scale."""
     costs = finite(costs)
     above = costs - lowest

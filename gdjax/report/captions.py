@@ -1,10 +1,11 @@
 """What a report says under each figure. It names only what is drawn."""
 
-from typing import Any
-
 import numpy as np
 
+from gdjax.fitting.fit import Fit
 from gdjax.report.run_figures import search_of, trails
+from gdjax.search.result import Result
+from gdjax.shown import Shown
 
 _PLAIN = {
     "basins": "Which start ends where.",
@@ -26,18 +27,16 @@ _PLAIN = {
 }
 
 
-def caption(name: str, result: Any) -> str:
+def caption(name: str, result: Shown) -> str:
     """For the figure `name` of `result`."""
     if name in _PLAIN:
         return _PLAIN[name]
-    if name == "fit_curve":
-        banded = bool(
-            (result.samples["high"] != result.samples["low"])[
-                ~np.isnan(result.samples["low"])
-            ].any()
-        )
+    if name == "fit_curve" and isinstance(result, Fit):
+        low, high = result.samples()["low"], result.samples()["high"]
+        banded = (high != low)[~np.isnan(low)].any()
         band = " with its 95% confidence band" if banded else ""
         return f"The data, the fitted curve{band}, and the residuals."
+    assert isinstance(result, Result | Fit)
     search = search_of(result)
     names = " and ".join(search.layout.name(at) for at in range(min(2, search.layout.size)))
     paths = any(len(trail.steps) > 1 for trail in trails(search))

@@ -1,17 +1,19 @@
 """Figures of a comparison of models."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from gdjax.fitting.compare import Comparison
+from gdjax.fitting.fit import Fit
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
 from gdjax.report.fit_figures import draw_points, hold_view, require_curve, series, variables
 
 
-@canvas.figure_of("Comparison")
-def errors_by_model(comparison: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Comparison)
+def errors_by_model(comparison: Comparison, ax: Axes | None = None) -> Figure:
     """The training and the cross-validated error, by degree or by model."""
     ax = canvas.axes(ax)
     table = comparison.table
@@ -36,19 +38,25 @@ def errors_by_model(comparison: Any, ax: Any = None) -> Any:
     )
 
 
-def _three(comparison: Any) -> list[str]:
+def _three(comparison: Comparison) -> list[str]:
     """The simplest model, the chosen one and the most complex."""
     names = sorted(comparison.fits, key=lambda name: len(comparison.fits[name].names))
     return sorted({names[0], comparison.best, names[-1]}, key=names.index)
 
 
-def _draw_model(ax: Any, fit: Any, name: str, **style: Any) -> None:
+def _draw_model(ax: Axes, fit: Fit, name: str, colour: str, line: str = "-") -> None:
     label = f"{canvas.text(name)}: RMSE {fit.rmse:.4g}"
-    ax.plot(fit.samples["x"], canvas.finite(series(fit.samples["y"])[0]), label=label, **style)
+    ax.plot(
+        fit.samples()["x"],
+        canvas.finite(series(fit.samples()["y"])[0]),
+        line,
+        label=label,
+        color=colour,
+    )
 
 
-@canvas.figure_of("Comparison")
-def fits_together(comparison: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Comparison)
+def fits_together(comparison: Comparison, ax: Axes | None = None) -> Figure:
     """The chosen model and its simpler rival, or a few named models, over the points."""
     ax, best = canvas.axes(ax), comparison.fits[comparison.best]
     require_curve(best)
@@ -56,15 +64,19 @@ def fits_together(comparison: Any, ax: Any = None) -> Any:
     hold_view(ax)
     names = _three(comparison)[:2] if comparison.degrees else list(comparison.fits)[:6]
     for name, colour in zip(names, COLOURS[1:], strict=False):
-        style = {"color": BEST} if name == comparison.best else {"color": colour, "ls": "--"}
-        _draw_model(ax, comparison.fits[name], name, **style)
+        style = (BEST, "-") if name == comparison.best else (colour, "--")
+        _draw_model(ax, comparison.fits[name], name, *style)
     return canvas.finished(
-        ax, variables(best)[0][0], best.setting.seen.y_name, "The models over the data", legend=True
+        ax,
+        variables(best)[0][0],
+        best.description.data.y_name,
+        "The models over the data",
+        legend=True,
     )
 
 
-@canvas.figure_of("Comparison")
-def fits_side_by_side(comparison: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Comparison)
+def fits_side_by_side(comparison: Comparison, ax: Axes | None = None) -> Figure:
     """The simplest model, the chosen one and the most complex: underfit, right and overfit."""
     names = _three(comparison)
     views = canvas.panels(ax, len(names))
@@ -73,9 +85,9 @@ def fits_side_by_side(comparison: Any, ax: Any = None) -> Any:
         require_curve(fit)
         draw_points(view, fit)
         hold_view(view)
-        _draw_model(view, fit, name, color=BEST)
+        _draw_model(view, fit, name, BEST)
         view.tick_params(labelleft=not at)
         verdict = "chosen" if not side else "underfit" if side < 0 else "overfit"
-        y_name = None if at else fit.setting.seen.y_name
+        y_name = None if at else fit.description.data.y_name
         figure = canvas.finished(view, variables(fit)[0][0], y_name, f"{name[:16]}: {verdict}")
     return figure

@@ -3,8 +3,12 @@
 Each returns the matplotlib figure. This module is `gdjax.figures`.
 """
 
-from typing import Any
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+from gdjax.experiment.sweep_result import Sweep
+from gdjax.fitting.compare import Comparison
+from gdjax.fitting.fit import Fit
 from gdjax.report.animation import animate
 from gdjax.report.canvas import Drawing
 from gdjax.report.comparison_figures import errors_by_model, fits_side_by_side, fits_together
@@ -12,6 +16,8 @@ from gdjax.report.cost_figures import contours, curve, slices, surface
 from gdjax.report.fit_figures import fit_curve, histograms, plane, predicted, profiles, stages
 from gdjax.report.run_figures import basins, cost_by_step, final_costs
 from gdjax.report.sweep_figures import heat_map, minima_along, outcomes, side_by_side, swept_axes
+from gdjax.search.result import Result
+from gdjax.shown import Shown
 
 __all__ = [
     "animate", "basins", "contours", "cost_by_step", "curve", "errors_by_model", "final_costs",
@@ -21,36 +27,36 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _for_search(result: Any) -> dict[Drawing, bool]:
+def _for_search(result: Result) -> dict[Drawing, bool]:
     size = result.layout.size
     many = len(result.runs) > 1
-    samples = result.samples
+    samples = result.samples()
     sampled = "slice_x" in samples
     return {
         curve: sampled and size == 1,
         contours: sampled and size == 2,
         basins: many and size <= 2,
         final_costs: many or not sampled,
-        cost_by_step: "path" in samples and result.survey.runs.steps.any(),
+        cost_by_step: "path" in samples and bool(result.findings.runs.steps.any()),
         slices: sampled and size > 2,
         surface: sampled and size == 2,
     }
 
 
-def _for_fit(fit: Any) -> dict[Drawing, bool]:
-    samples, descended = fit.samples, fit.search.settings["first_order"]
+def _for_fit(fit: Fit) -> dict[Drawing, bool]:
+    samples, descended = fit.samples(), fit.search.settings["first_order"]
     return {
         fit_curve: "x" in samples,
         plane: "plane" in samples,
         predicted: "x" not in samples,
         stages: descended and "frames" in samples,
-        cost_by_step: descended and "path" in fit.search.samples,
+        cost_by_step: descended and "path" in fit.search.samples(),
         profiles: "profile" in samples,
-        contours: "grid_x" in fit.search.samples,
+        contours: "grid_x" in fit.search.samples(),
     }
 
 
-def _for_sweep(sweep: Any) -> dict[Drawing, bool]:
+def _for_sweep(sweep: Sweep) -> dict[Drawing, bool]:
     numeric, others = swept_axes(sweep)
     moves_cost = bool(numeric) and numeric[0] in sweep.outline["cost_axes"]
     several = sweep.best is not None and any(
@@ -66,27 +72,28 @@ def _for_sweep(sweep: Any) -> dict[Drawing, bool]:
     return {drawing: wanted[drawing] for drawing in [*order, *wanted]}
 
 
-def suitable(result: Any) -> list[Drawing]:
+def _for_comparison(comparison: Comparison) -> dict[Drawing, bool]:
+    curves = all("x" in fit.samples() for fit in comparison.fits.values())
+    apart = curves and bool(comparison.degrees)
+    return {errors_by_model: True, fits_together: curves, fits_side_by_side: apart}
+
+
+def suitable(result: Shown) -> list[Drawing]:
     """The figures that suit `result`, the most telling first."""
-    match type(result).__name__:
-        case "Fit":
+    match result:
+        case Result():
+            wanted = _for_search(result)
+        case Fit():
             wanted = _for_fit(result)
-        case "Fits":
-            wanted = {histograms: True}
-        case "Comparison":
-            curves = all("x" in fit.samples for fit in result.fits.values())
-            wanted = {
-                errors_by_model: True,
-                fits_together: curves,
-                fits_side_by_side: curves and bool(result.degrees),
-            }
-        case "Sweep":
+        case Comparison():
+            wanted = _for_comparison(result)
+        case Sweep():
             wanted = _for_sweep(result)
         case _:
-            wanted = _for_search(result)
+            wanted = {histograms: True}
     return [drawing for drawing, suits in wanted.items() if suits]
 
 
-def main_figure(result: Any, ax: Any = None) -> Any:
+def main_figure(result: Shown, ax: Axes | None = None) -> Figure:
     """What `result.plot()` draws."""
     return suitable(result)[0](result, ax)

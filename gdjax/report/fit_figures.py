@@ -1,21 +1,24 @@
 """Figures of a fit, and of many fits."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from gdjax.errors import Error
+from gdjax.fitting.fit import Fit
+from gdjax.fitting.many import Fits
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
+from gdjax.storage import Record
 
 _CROWD, _MOST_POINTS, _EXTREMES = 400, 5000, 50
 
 
-def variables(fit: Any) -> list[tuple[str, np.ndarray]]:
+def variables(fit: Fit) -> list[tuple[str, np.ndarray]]:
     """Each variable's name and its values."""
     found = []
-    for name in fit.setting.variables:
-        values = np.real(fit.setting.seen.x[name])
+    for name in fit.description.variables:
+        values = np.real(fit.description.data.x[name])
         columns = values.reshape(len(values), -1).T
         found += [
             (name if len(columns) == 1 else f"{name}[{at}]", c) for at, c in enumerate(columns[:3])
@@ -29,8 +32,8 @@ def series(values: np.ndarray) -> np.ndarray:
     return np.concatenate([columns.real, columns.imag]) if np.iscomplexobj(columns) else columns
 
 
-def _series_names(fit: Any) -> list[str]:
-    seen = fit.setting.seen
+def _series_names(fit: Fit) -> list[str]:
+    seen = fit.description.data
     count = min(seen.y[0].size, len(COLOURS))
     names = seen.y_name.split(", ")
     names = (
@@ -44,8 +47,8 @@ def _series_names(fit: Any) -> list[str]:
     )
 
 
-def require_curve(fit: Any) -> None:
-    if "x" not in fit.samples:
+def require_curve(fit: Fit) -> None:
+    if "x" not in fit.samples():
         raise Error("This figure needs a fit of one variable.")
 
 
@@ -56,34 +59,36 @@ def _shown_rows(columns: np.ndarray) -> np.ndarray:
     return np.union1d(canvas.thinned(columns.shape[1], _MOST_POINTS), extremes)
 
 
-def draw_points(ax: Any, fit: Any, values: np.ndarray | None = None, colour: str = OTHER) -> None:
+def draw_points(ax: Axes, fit: Fit, values: np.ndarray | None = None, colour: str = OTHER) -> None:
     """The data, or other `values` of its shape, against the one variable."""
-    seen, x = fit.setting.seen, variables(fit)[0][1]
+    seen, x = fit.description.data, variables(fit)[0][1]
     columns = series(seen.y if values is None else values)
     rows = _shown_rows(columns)
     crowded, lone = len(rows) > _CROWD, len(columns) == 1
-    style = {"ms": 2, "alpha": 0.4, "rasterized": True} if crowded else {"ms": 4, "alpha": 0.8}
+    style: Record = (
+        {"ms": 2, "alpha": 0.4, "rasterized": True} if crowded else {"ms": 4, "alpha": 0.8}
+    )
     label = "data" if lone and values is None else None
     for at, y in enumerate(columns):
         own = colour if lone else COLOURS[at % len(COLOURS)]
         ax.plot(x[rows], y[rows], "o", mew=0, color=own, label=label, **style)
         if label and seen.sigma is not None and not crowded:
             ax.errorbar(x, y, np.broadcast_to(seen.sigma, y.shape), fmt="none", color=own, lw=0.6)
-    ax.set_xscale(canvas.scale(fit.samples["log"]))
+    ax.set_xscale(canvas.scale(fit.samples()["log"]))
 
 
-def hold_view(ax: Any) -> None:
+def hold_view(ax: Axes) -> None:
     """Keep the data in view, however far a curve strays."""
     low, high = ax.get_ylim()
     ax.set_ylim(low - (high - low) / 12, high + (high - low) / 12)
 
 
-@canvas.figure_of("Fit")
-def fit_curve(fit: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Fit)
+def fit_curve(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data, the fitted curve with its 95% confidence band, and the residuals."""
     require_curve(fit)
-    main, below = canvas.panels(ax, 2, 1, height_ratios=[3, 1])
-    samples, names = fit.samples, _series_names(fit)
+    main, below = canvas.panels(ax, 2, 1, heights=[3, 1])
+    samples, names = fit.samples(), _series_names(fit)
     draw_points(main, fit)
     hold_view(main)
     order = np.argsort(samples["x"])
@@ -96,55 +101,59 @@ def fit_curve(fit: Any, ax: Any = None) -> Any:
         main.plot(x, y, color=colour, label=label, zorder=1.5 if sparse else 2)
         main.fill_between(x, low, high, color=colour, alpha=0.25, lw=0, label="95% band" * lone)
     below.sharex(main)
-    draw_points(below, fit, fit.setting.seen.y - samples["fitted"])
+    draw_points(below, fit, fit.description.data.y - samples["fitted"])
     below.axhline(0, color=INK, lw=0.8)
     main.tick_params(labelbottom=False)
     canvas.finished(below, variables(fit)[0][0], "residual")
-    return canvas.finished(main, None, fit.setting.seen.y_name, fit.setting.title, legend=True)
+    return canvas.finished(
+        main, None, fit.description.data.y_name, fit.description.title, legend=True
+    )
 
 
-@canvas.figure_of("Fit")
-def plane(fit: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Fit)
+def plane(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data over two variables, with the fitted surface."""
-    if "plane" not in fit.samples:
+    if "plane" not in fit.samples():
         raise Error("This figure needs a fit of two variables.")
-    ax, seen = canvas.solid(ax), fit.setting.seen
+    solid, seen = canvas.solid(ax), fit.description.data
     (first, u), (second, v) = variables(fit)
     rows = canvas.thinned(len(u), 2000)
-    above = np.real(seen.y - fit.samples["fitted"])[rows] >= 0
+    above = np.real(seen.y - fit.samples()["fitted"])[rows] >= 0
     points = np.real([u, v, seen.y])[:, rows]
-    ax.scatter(*points[:, ~above], s=12, color=OTHER, label="below the fit", zorder=1)
-    ax.scatter(*points[:, above], s=12, color=BEST, label="above the fit", zorder=3)
-    height = canvas.finite(np.real(fit.samples["plane"]))
-    ax.plot_surface(*fit.samples["mesh"], height, color=FAINT, alpha=0.35, zorder=2, shade=False)
-    ax.set_zlabel(canvas.text(seen.y_name))
-    ax.set_box_aspect(None, zoom=0.9)
-    return canvas.finished(ax, first, second, fit.setting.title, legend=True)
+    solid.scatter(*points[:, ~above], s=12, color=OTHER, label="below the fit", zorder=1)
+    solid.scatter(*points[:, above], s=12, color=BEST, label="above the fit", zorder=3)
+    height = canvas.finite(np.real(fit.samples()["plane"]))
+    solid.plot_surface(
+        *fit.samples()["mesh"], height, color=FAINT, alpha=0.35, zorder=2, shade=False
+    )
+    solid.set_zlabel(canvas.text(seen.y_name))
+    solid.set_box_aspect(None, zoom=0.9)
+    return canvas.finished(solid, first, second, fit.description.title, legend=True)
 
 
-@canvas.figure_of("Fit")
-def predicted(fit: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Fit)
+def predicted(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data against the fit's predictions, for any number of variables."""
-    ax, name = canvas.axes(ax), fit.setting.seen.y_name
-    fitted = np.real(fit.samples["fitted"]).ravel()
-    y = np.real(fit.setting.seen.y).ravel()
+    ax, name = canvas.axes(ax), fit.description.data.y_name
+    fitted = np.real(fit.samples()["fitted"]).ravel()
+    y = np.real(fit.description.data.y).ravel()
     rows = _shown_rows(np.array([y, y - fitted]))
     ax.plot(
         canvas.finite(fitted[rows]), y[rows], "o", color=OTHER, ms=4, mew=0, alpha=0.6, label="data"
     )
     ax.axline((np.nanmean(y), np.nanmean(y)), slope=1, color=BEST, label="a perfect fit")
-    return canvas.finished(ax, f"fitted {name}", name, fit.setting.title, legend=True)
+    return canvas.finished(ax, f"fitted {name}", name, fit.description.title, legend=True)
 
 
-@canvas.figure_of("Fit")
-def stages(fit: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Fit)
+def stages(fit: Fit, ax: Axes | None = None) -> Figure:
     """The curve at the start, after the first step kept, and at the end."""
-    if "frames" not in fit.samples:
+    if "frames" not in fit.samples():
         raise Error("This figure needs a descent on one variable. Name a method, such as 'gd'.")
-    ax, samples = canvas.axes(ax), fit.samples
+    ax, samples = canvas.axes(ax), fit.samples()
     draw_points(ax, fit)
     frames = [canvas.finite(series(frame)[0]) for frame in samples["frames"]]
-    step = int(fit.search.samples["every"])
+    step = int(fit.search.samples()["every"])
     shown = (
         (frames[0], FAINT, ":", "at the start"),
         (frames[:2][-1], COLOURS[2], "--", f"after step {step}"),
@@ -153,20 +162,20 @@ def stages(fit: Any, ax: Any = None) -> Any:
     for y, colour, style, label in shown:
         ax.plot(samples["x"], y, style, color=colour, lw=2, label=label)
     return canvas.finished(
-        ax, variables(fit)[0][0], fit.setting.seen.y_name, fit.setting.title, legend=True
+        ax, variables(fit)[0][0], fit.description.data.y_name, fit.description.title, legend=True
     )
 
 
-@canvas.figure_of("Fit")
-def profiles(fit: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Fit)
+def profiles(fit: Fit, ax: Axes | None = None) -> Figure:
     """How much worse the fit gets when one parameter is held away from its best value."""
-    if "profile" not in fit.samples:
+    if "profile" not in fit.samples():
         raise Error("Profiles need a successful fit of noisy data, with at most 12 parameters.")
     views = canvas.panels(ax, len(fit.names), 2 if len(fit.names) == 4 else 3)
     level = fit.critical_value(0.95) ** 2
     for at, view in enumerate(views):
-        x = fit.samples["profile_x"][at]
-        lost = canvas.finite(fit.samples["profile"][at] ** 2)
+        x = fit.samples()["profile_x"][at]
+        lost = canvas.finite(fit.samples()["profile"][at] ** 2)
         near = lost < 3 * level
         view.plot(x[near], lost[near], color=OTHER, label="profile")
         if 0 < (error := fit.estimates.stderr[0, at]) < np.inf:
@@ -176,15 +185,15 @@ def profiles(fit: Any, ax: Any = None) -> Any:
         view.set_ylim(0, 2.5 * level)
         view.locator_params(nbins=4)
         view.tick_params(labelsize="x-small")
-        left = not view.get_subplotspec().colspan.start
+        left = canvas.is_leftmost(view)
         figure = canvas.finished(
             view, fit.names[at], "rise of chi-square" if left else None, legend=at == 0
         )
     return figure
 
 
-@canvas.figure_of("Fits")
-def histograms(fits: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Fits)
+def histograms(fits: Fits, ax: Axes | None = None) -> Figure:
     """How each parameter varies over the data sets whose fits succeeded."""
     views = canvas.panels(ax, min(len(fits.names), 12))
     for at, view in enumerate(views):
@@ -194,6 +203,6 @@ def histograms(fits: Any, ax: Any = None) -> Any:
             view.hist(values, 40, range=(low - margin, high + margin), color=OTHER)
         view.tick_params(labelsize="x-small")
         figure = canvas.finished(
-            view, fits.names[at], None if view.get_subplotspec().colspan.start else "data sets"
+            view, fits.names[at], "data sets" if canvas.is_leftmost(view) else None
         )
     return figure

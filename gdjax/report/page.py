@@ -7,23 +7,28 @@ import io
 import platform
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import markupsafe
 import numpy as np
 
 from gdjax import storage
+from gdjax.experiment.sweep_result import Sweep
+from gdjax.fitting.compare import Comparison
+from gdjax.fitting.fit import Fit
+from gdjax.fitting.many import Fits
 from gdjax.report.privacy import without_folders
-from gdjax.report.shown import summary_of
 from gdjax.report.summary import Summary
 from gdjax.report.sweep_summary import of_sweep
+from gdjax.search.result import Result
+from gdjax.shown import Shown
+from gdjax.storage import Record
 
 _PACKAGES = ("gdjax", "jax", "optax", "numpy")
 _MOST_ROWS_CARRIED = 100_000
 
 
-def _shareable(value: Any) -> Any:
+def _shareable(value: object) -> object:
     return without_folders(value) if type(value) is str else value
 
 
@@ -31,7 +36,7 @@ def _encoded(content: bytes) -> markupsafe.Markup:
     return markupsafe.Markup(base64.b64encode(content).decode())
 
 
-def _table_file(sweep: Any) -> markupsafe.Markup | None:
+def _table_file(sweep: Sweep) -> markupsafe.Markup | None:
     """A sweep's whole table, for the page to carry."""
     if len(sweep) > _MOST_ROWS_CARRIED:
         return None
@@ -55,7 +60,7 @@ def fragment(summary: Summary) -> str:
     return _template("fragment.html").render(summary=summary)
 
 
-def _pictures(result: Any) -> list[tuple[str, str, bytes]]:
+def _pictures(result: Shown) -> list[tuple[str, str, bytes]]:
     """A caption, an image format and the image, for each figure that suits the result."""
     from matplotlib.figure import Figure
 
@@ -71,31 +76,36 @@ def _pictures(result: Any) -> list[tuple[str, str, bytes]]:
             drawing(result, figure.subplots())
             figure.savefig(image, format="png", dpi=130)
         pictures.append((caption(drawing.__name__, result), "png", image.getvalue()))
-    if figures.stages in figures.suitable(result) and "grid_x" in result.search.samples:
+    on_a_grid = isinstance(result, Fit) and "grid_x" in result.search.samples()
+    if isinstance(result, Fit) and on_a_grid and figures.stages in figures.suitable(result):
         pictures.append(("The descent, step by step.", "gif", figures.animate(result).gif))
     return pictures
 
 
-def _settings(result: Any) -> dict[str, Any]:
-    result = result.fits[result.best] if hasattr(result, "fits") else result
-    return getattr(getattr(result, "search", result), "settings", {})
+def _settings(result: Shown) -> Record:
+    result = result.fits[result.best] if isinstance(result, Comparison) else result
+    result = result.search if isinstance(result, Fit) else result
+    return result.settings if isinstance(result, Result | Sweep) else {}
 
 
-def _is_convex(result: Any) -> bool:
+def _is_convex(result: Shown) -> bool:
     """Whether it is a linear model under a loss that has one minimum."""
-    if hasattr(result, "outline"):
-        return all(group.get("convex") or group["error"] for group in result.outline["groups"])
-    fits = result.fits.values() if hasattr(result, "fits") else [result]
-    settings = [getattr(fit, "setting", None) for fit in fits]
-    return all(own and own.in_basis and own.loss != "cauchy" for own in settings)
+    match result:
+        case Sweep():
+            return all(group.get("convex") or group["error"] for group in result.outline["groups"])
+        case Comparison():
+            return all(map(_is_convex, result.fits.values()))
+        case Fit() | Fits():
+            return result.description.in_basis and result.description.loss != "cauchy"
+    return False
 
 
-def _page(result: Any, pictures: list[tuple[str, str, bytes]], config: str | None) -> str:
+@np.errstate(all="ignore")  # see Shown
+def _page(result: Shown, pictures: list[tuple[str, str, bytes]], config: str | None) -> str:
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES]
-    is_sweep = hasattr(result, "outline")
     return _template("report.html").render(
-        summary=of_sweep(result, "table.csv") if is_sweep else summary_of(result),
-        table_file=_table_file(result) if is_sweep else None,
+        summary=of_sweep(result, "table.csv") if isinstance(result, Sweep) else result.summary(),
+        table_file=_table_file(result) if isinstance(result, Sweep) else None,
         searched=not _is_convex(result),
         pictures=[(caption, kind, _encoded(image)) for caption, kind, image in pictures],
         config=config,
@@ -106,13 +116,13 @@ def _page(result: Any, pictures: list[tuple[str, str, bytes]], config: str | Non
     )
 
 
-def write_report(result: Any, path: storage.Folder = "report.html") -> Path:
+def write_report(result: Shown, path: storage.Folder = "report.html") -> Path:
     """Write any result's report: the verdict, the table, the figures, and what to doubt."""
     storage.write_text(Path(path), _page(result, _pictures(result), None))
     return Path(path)
 
 
-def write_run_files(result: Any, folder: Path, config: str | None) -> None:
+def write_run_files(result: Shown, folder: Path, config: str | None) -> None:
     pictures = _pictures(result)
     with storage.atomic(folder / "figure.png") as file:
         file.write(pictures[0][2])

@@ -1,12 +1,17 @@
 """Figures of a search's runs. Each takes a `Result`, or a `Fit` for its search."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from gdjax.errors import Error
+from gdjax.fitting.fit import Fit
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, INK, OTHER
+from gdjax.search.result import Result
+from gdjax.storage import Record
 
 MOST_MARKED = 2000
 
@@ -20,36 +25,36 @@ class Trail(NamedTuple):
     outcome: str
 
 
-def search_of(result: Any) -> Any:
-    return getattr(result, "search", result)
+def search_of(result: Result | Fit) -> Result:
+    return result.search if isinstance(result, Fit) else result
 
 
-def sample(result: Any, name: str, needs: str) -> np.ndarray:
-    if name not in result.samples:
+def sample(result: Result, name: str, needs: str) -> np.ndarray:
+    if name not in result.samples():
         raise Error(f"This figure needs {needs}, which this result does not have.")
-    return result.samples[name]
+    return result.samples()[name]
 
 
-def _outcome(result: Any, run: int) -> tuple[str, str]:
+def _outcome(result: Result, run: int) -> tuple[str, str]:
     """The colour and the name of how a run ended."""
-    minimum = int(result.survey.runs.minimum[run])
+    minimum = int(result.findings.runs.minimum[run])
     if minimum < 0:
         status = str(result.runs.status[run])
         return FAILURES[status], status
     if len(result.minima) > len(COLOURS) and minimum >= len(COLOURS) - 1:
         return COLOURS[-1], "other minima"
     name = f"{result.minima[minimum].kind} minimum"
-    ambiguous = len(result.minima) > 2 or result.survey.is_global.sum() != 1
+    ambiguous = len(result.minima) > 2 or result.findings.is_global.sum() != 1
     return COLOURS[minimum], f"{name} {minimum + 1}" if ambiguous else name
 
 
-def trails(result: Any) -> list[Trail]:
+def trails(result: Result) -> list[Trail]:
     """The paths of the few runs that were sampled."""
-    if "path" not in result.samples:
+    if "path" not in result.samples():
         return []
-    every, found = int(result.samples["every"]), []
-    for run, path in zip(result.samples["run"], result.samples["path"], strict=True):
-        last = int(result.survey.runs.steps[run])
+    every, found = int(result.samples()["every"]), []
+    for run, path in zip(result.samples()["run"], result.samples()["path"], strict=True):
+        last = int(result.findings.runs.steps[run])
         kept = min(-(-last // every) + 1, len(path))
         steps = np.minimum(np.arange(kept) * every, last)
         colour, outcome = _outcome(result, run)
@@ -58,34 +63,37 @@ def trails(result: Any) -> list[Trail]:
     return found
 
 
-def _scatter_by_outcome(ax: Any, result: Any, shown: np.ndarray, points: np.ndarray) -> None:
-    runs = result.survey.runs
+def _scatter_by_outcome(ax: Axes, result: Result, shown: np.ndarray, points: np.ndarray) -> None:
+    runs = result.findings.runs
     minimum = runs.minimum[shown]
     outcome = np.where(minimum < 0, len(result.minima) + runs.status[shown].astype(int), minimum)
     size = float(np.clip(60_000 / len(shown), 3, 30))
     named = outcome
     if len(result.minima) > len(COLOURS):  # too many to name, so the colours repeat
         colours = np.array(COLOURS)[minimum[minimum >= 0] % len(COLOURS)]
-        ax.scatter(*points[:, minimum >= 0], size, colours, lw=0, rasterized=True)
+        x, y = points[:, minimum >= 0]
+        ax.scatter(x, y, size, colours, lw=0, rasterized=True)
         named = outcome[minimum < 0]
     for kind in np.unique(named):
         chosen = outcome == kind
         colour, name = _outcome(result, shown[chosen.argmax()])
         label = f"{name} ({chosen.mean():.0%})"
-        ax.scatter(*points[:, chosen], size, colour, lw=0, label=label, rasterized=True)
+        ax.scatter(
+            points[0, chosen], points[1, chosen], size, colour, lw=0, label=label, rasterized=True
+        )
     if named.size:
         ax.legend(fontsize="small", markerscale=(30 / size) ** 0.5, **canvas.BESIDE)
 
 
-@canvas.figure_of("Result", "Fit")
-def basins(result: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Result, Fit)
+def basins(result: Result | Fit, ax: Axes | None = None) -> Figure:
     """Which start ends where."""
     result, ax = search_of(result), canvas.axes(ax)
-    runs, name = result.survey.runs, result.layout.name
+    runs, name = result.findings.runs, result.layout.name
     shown = canvas.thinned(len(runs.cost))
     if result.settings["drawn"]:  # every prefix of drawn starts is evenly spread
         shown = np.arange(len(shown))
-    log = result.samples.get("log", [False, False])
+    log = result.samples().get("log", [False, False])
     x = runs.start[shown, 0]
     if result.layout.size == 1:
         y = canvas.finite(runs.x[shown, 0])
@@ -95,15 +103,15 @@ def basins(result: Any, ax: Any = None) -> Any:
         y = runs.start[shown, 1]
         y_name = f"{name(1)} at the start"
         y_log = log[1]
-        marked = result.survey.minima.x[:MOST_MARKED]
+        marked = result.findings.minima.x[:MOST_MARKED]
         ax.plot(*marked.T[:2], ms=3 if len(marked) > len(COLOURS) else 6, **canvas.RING)
     _scatter_by_outcome(ax, result, shown, np.array([x, y]))
     ax.set(xscale=canvas.scale(log[0]), yscale=canvas.scale(y_log))
     return canvas.finished(ax, f"{name(0)} at the start", y_name, "Which start ends where")
 
 
-@canvas.figure_of("Result", "Fit")
-def cost_by_step(result: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Result, Fit)
+def cost_by_step(result: Result | Fit, ax: Axes | None = None) -> Figure:
     """How the cost falls along some runs."""
     result, ax = search_of(result), canvas.axes(ax)
     sample(result, "path", "paths")
@@ -119,20 +127,20 @@ def cost_by_step(result: Any, ax: Any = None) -> Any:
         name = None if outcome in named or len(found) == 1 else outcome
         ax.plot(steps, values, ".-" if len(steps) < 60 else "-", color=colour, lw=1.2, label=name)
         named.add(outcome)
-    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.locator_params(axis="x", integer=True)
     return canvas.finished(ax, "step", label, "Cost by step", legend=True)
 
 
-@canvas.figure_of("Result", "Fit")
-def final_costs(result: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Result, Fit)
+def final_costs(result: Result | Fit, ax: Axes | None = None) -> Figure:
     """Every run's last cost, sorted. A long level stretch is a large basin."""
     result, ax = search_of(result), canvas.axes(ax)
-    runs = result.survey.runs
+    runs = result.findings.runs
     ranks = canvas.thinned(len(runs.cost), 2000)
     order = np.argsort(runs.cost)[ranks]
     minimum = runs.minimum[order]
-    best = np.append(result.survey.is_global, False)[minimum]
-    polished = np.append(result.survey.minima.cost, np.nan)[minimum]
+    best = np.append(result.findings.is_global, False)[minimum]
+    polished = np.append(result.findings.minima.cost, np.nan)[minimum]
     costs = np.where(minimum >= 0, polished, runs.cost[order])
     costs = canvas.finite(np.where(best, result.cost, costs))  # ties differ only by rounding
     lost = np.isnan(costs) | ((result.runs.status[order] == "diverged") & (costs > result.cost))
@@ -146,6 +154,6 @@ def final_costs(result: Any, ax: Any = None) -> Any:
         if chosen.any():
             ax.plot(ranks[chosen] + 1, costs[chosen], ".", color=colour, label=name)
     if lost.any():
-        top = {"transform": ax.get_xaxis_transform(), "label": "diverged or not finite"}
+        top: Record = {"transform": ax.get_xaxis_transform(), "label": "diverged or not finite"}
         ax.plot(ranks[lost] + 1, np.full(lost.sum(), 0.98), "^", color=INK, ms=4, **top)
     return canvas.finished(ax, "runs, best first", label, "Final cost of every start", legend=True)

@@ -1,29 +1,31 @@
 """What a minimization says about itself."""
 
-from typing import Any
-
 import numpy as np
 
-from gdjax.report.summary import Summary, Table, counted, digits_to_show, number, percent
+from gdjax.errors import counted
+from gdjax.problem.layout import Layout
+from gdjax.report.summary import Summary, TextTable, digits_to_show, number, percent
+from gdjax.search.result import Result
+from gdjax.storage import Record
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 6
 
 
-def _coordinates(result: Any, x: np.ndarray, radius: Any = 0.0) -> list[str]:
+def _coordinates(result: Result, x: np.ndarray, radius: np.ndarray | float = 0.0) -> list[str]:
     """The first few, with what is zero within its accuracy shown as zero."""
     shown = np.where(np.abs(x) < radius, 0, x)[:_MOST_COLUMNS]
-    starts = result.survey.runs.start[:4096, :_MOST_COLUMNS]
+    starts = result.findings.runs.start[:4096, :_MOST_COLUMNS]
     steps = np.abs(starts - shown).max(axis=0) * 1e-4 * (len(starts) > 1)  # of what was searched
     digits = map(digits_to_show, shown, steps)
     return [*map(number, shown, digits), *["..."] * (len(x) > _MOST_COLUMNS)]
 
 
-def _coordinate_names(layout: Any) -> list[str]:
+def _coordinate_names(layout: Layout) -> list[str]:
     names = [layout.name(at) for at in range(min(layout.size, _MOST_COLUMNS))]
     return names + ["..."] * (layout.size > _MOST_COLUMNS)
 
 
-def _verdict(result: Any) -> str:
+def _verdict(result: Result) -> str:
     found, starts = len(result.minima), len(result.runs)
     if not found:
         if result.settings["tol"] == 0 and result.status == "max_steps":
@@ -33,14 +35,14 @@ def _verdict(result: Any) -> str:
     lead = f"Found {counted(found, 'minimum', 'minima')} from {counted(starts, 'start')}"
     if not result.success:
         return f"{lead}, but an unfinished run went lower."
-    ties = int(result.survey.is_global.sum())
+    ties = int(result.findings.is_global.sum())
     if found == 1:
         return f"{lead}, with cost {number(result.cost)}."
     best = "the global one has" if ties == 1 else f"{ties} tie for the lowest"
     return f"{lead}; {best} cost {number(result.cost)}."
 
 
-def method_line(settings: dict[str, Any]) -> str:
+def method_line(settings: Record) -> str:
     rate = settings["learning_rate"]
     details = ["chosen by auto"] * settings["method_was_chosen"]
     if rate is not None:
@@ -50,8 +52,8 @@ def method_line(settings: dict[str, Any]) -> str:
     return f"Method: {method}, in {settings['dtype']} on {settings['device']}."
 
 
-def _coverage(result: Any) -> str:
-    effort, lead = result.survey.effort, ""
+def _coverage(result: Result) -> str:
+    effort, lead = result.findings.effort, ""
     if result.settings["starts"] == "auto":
         why = "when no new minima appeared" if effort.settled[0] else "at the budget"
         lead = f"Stopped {why}. "
@@ -60,12 +62,12 @@ def _coverage(result: Any) -> str:
     )
 
 
-def of_result(result: Any) -> Summary:
-    names, survey = _coordinate_names(result.layout), result.survey
+def of_result(result: Result) -> Summary:
+    names, findings = _coordinate_names(result.layout), result.findings
     if result.minima:
         rows = []
         for minimum, x, radius in zip(
-            result.minima[:_MOST_ROWS], survey.minima.x, survey.minima.radius, strict=False
+            result.minima[:_MOST_ROWS], findings.minima.x, findings.minima.radius, strict=False
         ):
             marks = ["at a bound"] * minimum.at_bound + ["flat"] * minimum.flat
             marks += ["only from the faces"] * (minimum.count == 0)
@@ -73,12 +75,12 @@ def of_result(result: Any) -> Summary:
             rows.append([minimum.kind, *cells, ", ".join(marks)])
         more = len(result.minima) - len(rows)
         omitted = f"and {more:,} more; to_frame() lists them all" if more else ""
-        table = Table(
+        table = TextTable(
             ["kind", *names, "cost", "share", ""], rows, frozenset({0, len(names) + 3}), omitted
         )
     else:
-        row = [result.status, *_coordinates(result, survey.best[0][0]), number(result.cost)]
-        table = Table(["lowest end", *names, "cost"], [row], frozenset({0}))
+        row = [result.status, *_coordinates(result, findings.best[0][0]), number(result.cost)]
+        table = TextTable(["lowest end", *names, "cost"], [row], frozenset({0}))
     endings = ", ".join(f"{count:,} {status}" for status, count in result.endings.items())
     steps = counted(int(np.median(result.runs.steps)), "step")
     steps = steps if len(result.runs) == 1 else f"a median of {steps}"

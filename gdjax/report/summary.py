@@ -2,16 +2,19 @@
 
 import textwrap
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WIDTH = 100
 DIGITS = 7
 
 
-@dataclass
-class Table:
+@dataclass(frozen=True)
+class TextTable:
     header: list[str]
     rows: list[list[str]]
     words: frozenset[int] = frozenset()  # columns that hold words, not numbers
@@ -30,11 +33,11 @@ class Table:
         return [f"  {line}".rstrip() for line in lines + [self.omitted] * bool(self.omitted)]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Summary:
     title: str
     verdict: str
-    tables: list[Table] = field(default_factory=list)
+    tables: list[TextTable] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -67,22 +70,18 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if share == 0 or share >= 0.001 else f"{100 * share:.2g}%"
 
 
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     if value is None or isinstance(value, float | np.floating):
         return "" if value is None or np.isnan(value) else number(float(value), 6)
     return str(value)
 
 
-def frame_table(frame: Any, shares: tuple[str, ...] = ()) -> Table:
+def frame_table(frame: "pd.DataFrame", shares: tuple[str, ...] = ()) -> TextTable:
     """A DataFrame as text; the columns named in `shares` as percentages."""
 
-    def text(name: str, value: Any) -> str:
+    def text(name: str, value: float) -> str:
         return percent(value) if name in shares and not np.isnan(value) else cell_text(value)
 
     words = frozenset(at for at, kind in enumerate(frame.dtypes) if kind.kind not in "iuf")
     rows = [list(map(text, frame.columns, row)) for row in frame.itertuples(index=False)]
-    return Table(list(map(str, frame.columns)), rows, words)
+    return TextTable(list(map(str, frame.columns)), rows, words)

@@ -1,14 +1,19 @@
 """Figures of a sweep."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm, NoNorm
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
 
 from gdjax.errors import Error, suggest
+from gdjax.experiment.sweep_result import Sweep
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAILURES, OTHER
+from gdjax.search.ties import tie
+from gdjax.storage import Record
 
 _MOST_CELLS, _MOST_STARTS = 400, 400
 _OUTCOMES = {"lowest minimum": BEST, "higher minimum": OTHER, **FAILURES}
@@ -21,7 +26,7 @@ _LABELS = {
 }
 
 
-def swept_axes(sweep: Any) -> tuple[list[str], list[str]]:
+def swept_axes(sweep: Sweep) -> tuple[list[str], list[str]]:
     """The columns that vary: those of numbers, longest first, and the others."""
     table = sweep.table
     varying = [name for name in table.columns[: len(sweep.axes)] if table[name].nunique() > 1]
@@ -30,7 +35,7 @@ def swept_axes(sweep: Any) -> tuple[list[str], list[str]]:
     return sorted(numeric, key=lambda name: -table[name].nunique()), others
 
 
-def _along(sweep: Any, axis: str | None) -> tuple[str, Any]:
+def _along(sweep: Sweep, axis: str | None) -> tuple[str, pd.DataFrame]:
     """A numeric axis, and the rows along it in which the other axes are as in the best cell."""
     numeric, others = swept_axes(sweep)
     if axis is None and not numeric:
@@ -49,14 +54,14 @@ def _along(sweep: Any, axis: str | None) -> tuple[str, Any]:
     return axis, rows.iloc[canvas.thinned(len(rows), _MOST_CELLS)]
 
 
-def _titled(title: str, sweep: Any, axis: str, rows: Any) -> str:
+def _titled(title: str, sweep: Sweep, axis: str, rows: pd.DataFrame) -> str:
     """`title`, with the values that the other axes are held at."""
     others = [name for part in swept_axes(sweep) for name in part if name != axis]
     held = [f"{name} {rows[name].iloc[0]}" for name in others if rows[name].notna().all()]
     return ", ".join([title, *held])
 
 
-def _is_log(values: Any) -> bool:
+def _is_log(values: ArrayLike) -> bool:
     values = np.unique(np.asarray(values, float))
     return (
         canvas.spans_decades(values, 1) and np.median(values) < 0.6 * (values[0] + values[-1]) / 2
@@ -72,7 +77,11 @@ def _edges(centres: np.ndarray, log: bool) -> np.ndarray:
     return np.exp(edges) if log else edges
 
 
-def _outcome_codes(sweep: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str | None]:
+def _ties(piece: dict[str, np.ndarray], lowest: np.ndarray) -> np.ndarray:
+    return tie(piece["minima.cost"], piece["minima.margin"], lowest, piece["minima.margin"])
+
+
+def _outcome_codes(sweep: Sweep, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str | None]:
     """(start, row): a position in `_OUTCOMES`. With one parameter, also its starts and name."""
     picture, starts, name = {}, np.zeros(1), None
     # Minima are of the same problem only where the axis leaves the cost alone.
@@ -82,7 +91,7 @@ def _outcome_codes(sweep: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str |
     for cells, piece in sweep.pieces(*wanted.split(), rows=rows.index):
         edges = np.concatenate([[0], np.cumsum(piece["effort.starts"])])
         floor = lowest_of_all if same_cost else piece["rows.cost"][piece["minima.cell"]]
-        lowest = np.append(piece["minima.cost"] - floor <= 2 * piece["minima.margin"], False)
+        lowest = np.append(_ties(piece, floor), False)
         for at in np.flatnonzero(np.isin(cells, rows.index)):
             runs = slice(edges[at], edges[at + 1])
             status, x = piece["runs.status"][runs], piece["runs.start"][runs]
@@ -95,8 +104,8 @@ def _outcome_codes(sweep: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str |
     return np.array([picture[row] for row in rows.index]).T, starts, name
 
 
-@canvas.figure_of("Sweep")
-def outcomes(sweep: Any, ax: Any = None, axis: str | None = None) -> Any:
+@canvas.figure_of(Sweep)
+def outcomes(sweep: Sweep, ax: Axes | None = None, axis: str | None = None) -> Figure:
     """How each start ends along one axis, such as the learning rate.
 
     With one parameter, runs stand at their starts; with more, they are sorted by outcome.
@@ -115,7 +124,7 @@ def outcomes(sweep: Any, ax: Any = None, axis: str | None = None) -> Any:
     return canvas.finished(ax, axis, f"{name} at the start" if name else "share of starts", title)
 
 
-def telling_column(sweep: Any) -> str:
+def telling_column(sweep: Sweep) -> str:
     """The result that varies most tellingly between cells."""
     table = sweep.table
     if (table["reached_lowest"] > 0).sum() > max(1, (table["minima"] > 0).sum() / 4):
@@ -123,8 +132,8 @@ def telling_column(sweep: Any) -> str:
     return "cost"
 
 
-@canvas.figure_of("Sweep")
-def heat_map(sweep: Any, ax: Any = None, value: str | None = None) -> Any:
+@canvas.figure_of(Sweep)
+def heat_map(sweep: Sweep, ax: Axes | None = None, value: str | None = None) -> Figure:
     """One column of the table over two axes; its median over any others."""
     names = [name for part in swept_axes(sweep) for name in part][:2]
     if len(names) < 2:
@@ -152,11 +161,13 @@ def heat_map(sweep: Any, ax: Any = None, value: str | None = None) -> Any:
     return canvas.finished(ax, names[0], names[1])
 
 
-def _draw_along(view: Any, groups: list[tuple[Any, Any]], value: str, axis: str) -> None:
+def _draw_along(
+    view: Axes, groups: list[tuple[object, pd.DataFrame]], value: str, axis: str
+) -> None:
     for at, (name, rows) in enumerate(groups):
-        style = {"color": COLOURS[at % 6], "label": canvas.text(name)}
+        style: Record = {"color": COLOURS[at % 6], "label": canvas.text(name)}
         if rows[axis].isna().all():  # this choice has no such setting
-            if np.isfinite(level := canvas.finite(rows[value].median())):
+            if np.isfinite(level := float(canvas.finite(rows[value].median()))):
                 view.axhline(level, ls="--", **style)
         else:
             line = rows.groupby(axis)[value].median()
@@ -164,7 +175,9 @@ def _draw_along(view: Any, groups: list[tuple[Any, Any]], value: str, axis: str)
             view.plot(line.index, canvas.finite(line), f"{marker}-", ms=4, **style)
 
 
-def _draw_in_rows(view: Any, groups: list[tuple[Any, Any]], value: str, named: bool) -> None:
+def _draw_in_rows(
+    view: Axes, groups: list[tuple[object, pd.DataFrame]], value: str, named: bool
+) -> None:
     for at, (_, rows) in enumerate(groups):
         heights = np.full(len(rows), -at)
         view.plot(canvas.finite(rows[value]), heights, "o", ms=8, color=COLOURS[at % 6])
@@ -173,8 +186,8 @@ def _draw_in_rows(view: Any, groups: list[tuple[Any, Any]], value: str, named: b
     view.grid(axis="y", lw=0.4)
 
 
-@canvas.figure_of("Sweep")
-def side_by_side(sweep: Any, ax: Any = None) -> Any:
+@canvas.figure_of(Sweep)
+def side_by_side(sweep: Sweep, ax: Axes | None = None) -> Figure:
     """Methods, or any other named choices, compared: along a numeric axis if there is one."""
     numeric, others = swept_axes(sweep)
     table = sweep.table[sweep.table["converged"].notna()]
@@ -201,15 +214,17 @@ def side_by_side(sweep: Any, ax: Any = None) -> Any:
     return figure
 
 
-@canvas.figure_of("Sweep")
-def minima_along(sweep: Any, ax: Any = None, axis: str | None = None, parameter: int = 0) -> Any:
+@canvas.figure_of(Sweep)
+def minima_along(
+    sweep: Sweep, ax: Axes | None = None, axis: str | None = None, parameter: int = 0
+) -> Figure:
     """Where the minima lie as an argument of the cost changes."""
     ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)
     name, named = "x", set()
     for cells, piece in sweep.pieces("minima.", "rows.cost", rows=rows.index):
         cell = piece["minima.cell"]
         name = sweep.layout(piece["place"][0]).name(parameter)
-        best = piece["minima.cost"] - piece["rows.cost"][cell] <= 2 * piece["minima.margin"]
+        best = _ties(piece, piece["rows.cost"][cell])
         for kind, chosen, colour, face in (
             ("local", ~best, OTHER, "white"),
             ("global", best, BEST, BEST),

@@ -1,16 +1,18 @@
 """What a sweep says about itself."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from gdjax.report.summary import Summary, Table, cell_text, counted, frame_table, number
+from gdjax.errors import counted
+from gdjax.experiment.sweep_result import Sweep
+from gdjax.report.summary import Summary, TextTable, cell_text, frame_table, number
 
 _SHARES = ("converged", "diverged", "reached_lowest")
 _MOST_ROWS, _ROWS_OF_MANY, _MOST_POINT_COLUMNS = 30, 16, 4
 
 
-def _verdict(sweep: Any) -> str:
+def _verdict(sweep: Sweep) -> str:
     verdict = f"Swept {counted(len(sweep), 'cell')} over {', '.join(sweep.axes)}."
     if (best := sweep.best) is None:
         return verdict
@@ -21,7 +23,7 @@ def _verdict(sweep: Any) -> str:
     return f"{verdict} The lowest cost is {lowest}, reached best in row {best} ({where})."
 
 
-def _table(sweep: Any, whole: str) -> Table:
+def _table(sweep: Sweep, whole: str) -> TextTable:
     frame, count = sweep.table, len(sweep)
     results = list(frame.columns[len(sweep.axes) :])
     point = results[1 : results.index("minima")]
@@ -35,16 +37,16 @@ def _table(sweep: Any, whole: str) -> Table:
     shown = frame.iloc[rows].drop(columns=hidden, errors="ignore").reset_index(names="row")
     table = frame_table(shown, _SHARES)
     if len(rows) < count:
-        table.omitted = f"{len(rows)} of {count:,} rows; {whole} holds them all"
+        return replace(table, omitted=f"{len(rows)} of {count:,} rows; {whole} holds them all")
     return table
 
 
-def _said(sweep: Any, key: str) -> list[str]:
+def _said(sweep: Sweep, key: str) -> list[str]:
     """What the groups of a fit say of their data, each thing once."""
     return list(dict.fromkeys(s for group in sweep.outline["groups"] for s in group.get(key, ())))
 
 
-def notes(sweep: Any) -> list[str]:
+def notes(sweep: Sweep) -> list[str]:
     frame, notes = sweep.table, []
     if pending := int((frame["status"] == "pending").sum()):
         cells = counted(pending, "cell has", "cells have")
@@ -65,7 +67,7 @@ def notes(sweep: Any) -> list[str]:
     return notes + _said(sweep, "notes")
 
 
-def of_sweep(sweep: Any, whole: str = "table") -> Summary:
+def of_sweep(sweep: Sweep, whole: str = "table") -> Summary:
     """`whole` is where the reader finds all rows."""
     title = f"A sweep of {sweep.settings['title']}"
     return Summary(

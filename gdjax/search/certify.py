@@ -5,178 +5,178 @@ and a small jitter. That test is free of units, and it fails just where a gradie
 alone mislead: at an inflection, on an asymptote, in a flat valley and at a kink.
 """
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.methods.base import default_tol, resolution
+from gdjax.engine.evaluate import apply
+from gdjax.methods.base import Numbers, default_tol, resolution
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.linalg import diagonal, dot, restrict, solve, times
 from gdjax.problem.objective import Objective, Setup
+from gdjax.search.runner import Runner
 
-_FLOOR = 1e-4
+_FLOOR = 1e-4  # units; a parameter nearer to zero is placed no more finely
+_BLUR, _LAST_BITS = 10, 40  # a run may stop so many tolerances, or last bits, from a minimum
+_NOISE = 16  # last bits of a cost
+_CLEAR = 1e3  # times the rounding, or the tolerance, is beyond chance
+_STEADY = 0.01  # a smooth cost's pivots change by less over a Newton step
+_JITTER = 1e-5  # of the blur: enough to cross a kink, and too little to spoil the last digits
+_STATIONARY = 100  # times the gradient that the blur explains
+_FARTHEST_UNIT = 1e3  # sizes of a parameter, if it has next to no effect
 _LANCZOS_STEPS = 24
+_SPARE_OPERATIONS = 1 << 18  # a Hessian this cheap gives the cost sooner than a new program
 
 
-class Look(NamedTuple):
-    """JAX arrays for one point, inside the compiled program; NumPy rows for many, outside it."""
-
-    x: Any  # after Newton's steps, if they helped
-    cost: Any
-    regular: Any
-    proven: Any  # regular, and too steep on all sides to be part of a valley
-    stationary: Any
-    margin: Any  # costs closer than this are equal
-    radius: Any  # points closer than this are the same
-    unit: Any
-    free: Any
-    scale: Any  # the next two are per this much of each parameter
-    gradient: Any
-    curvature: Any  # the Hessian; for many parameters, just its softest direction
+class Certificate(NamedTuple, Generic[Numbers]):
+    cost: Numbers  # after Newton's steps, if they helped
+    gradient: Numbers  # per `scale` of each parameter
+    curvature: Numbers  # the Hessian, likewise; for many parameters, just its softest direction
+    scale: Numbers
+    x: Numbers
+    regular: Numbers
+    proven: Numbers  # regular, and too steep on all sides to be part of a valley
+    stationary: Numbers
+    margin: Numbers  # see ties.py
+    radius: Numbers  # points closer than this are the same
+    unit: Numbers
+    free: Numbers
 
 
-def generic_direction(size: int, dtype: np.dtype) -> Array:
+class _SecondOrder(NamedTuple, Generic[Numbers]):
+    """Per unit of each parameter."""
+
+    cost: Numbers
+    gradient: Numbers
+    hessian: Numbers
+    spoiled: Numbers  # see Objective
+    exact: Numbers  # not from differences
+
+
+class _NewtonStep(NamedTuple, Generic[Numbers]):
+    unit: Numbers  # the change of each parameter that spoils a fit; for other costs, its own
+    blur: Numbers  # how far from a minimum a run may stop
+    slack: Numbers  # the gradient that this could cause
+    held: Numbers
+    pivots: Numbers
+    definite: Numbers
+    target: Numbers
+
+
+def generic_direction(size: int) -> np.ndarray:
     """Entries of either sign and of size 0.5 to 1, along no axis or diagonal."""
-    fractions = jnp.arange(1, size + 1, dtype=dtype) * 0.6180339887 % 1
+    fractions = np.arange(1, size + 1) * 0.6180339887 % 1
     scrambled = (fractions * fractions * 977) % 1 - 0.5
-    return scrambled + jnp.where(scrambled < 0, -0.5, 0.5).astype(dtype)
+    return scrambled + np.where(scrambled < 0, -0.5, 0.5)
 
 
-def _blur(x: Array, unit: Array) -> Array:
-    """How far from a minimum a run may stop: a little more than the tolerance, or rounding."""
-    rounding = 40 * jnp.finfo(x.dtype).eps * jnp.abs(x)
-    return jnp.maximum(10 * default_tol(x.dtype) * resolution(x, unit, _FLOOR), rounding)
-
-
-def _held(
-    x: Array, gradient: Array, slack: Array, blur: Array, setup: Setup
-) -> tuple[Array, Array]:
+def _held(x: Array, gradient: Array, slack: Array, blur: Array, box: Array) -> tuple[Array, Array]:
     """The parameters that press on a bound by more than `slack`, and `x` with them on it."""
-    low = (x - setup.low <= blur) & (gradient > slack)
-    high = (setup.high - x <= blur) & (gradient < -slack)
-    return low | high | (setup.low == setup.high), jnp.where(
-        low, setup.low, jnp.where(high, setup.high, x)
-    )
+    low = (x - box[0] <= blur) & (gradient > slack)
+    high = (box[1] - x <= blur) & (gradient < -slack)
+    return low | high | (box[0] == box[1]), jnp.where(low, box[0], jnp.where(high, box[1], x))
 
 
-def _noise(x: Array, cost: Array, gradient: Array) -> Array:
-    return 16 * jnp.finfo(x.dtype).eps * (jnp.abs(cost) + dot(jnp.abs(gradient), jnp.abs(x)))
+def _noise(x: Numbers, cost: Numbers, gradient: Numbers) -> Numbers:
+    return _NOISE * np.finfo(x.dtype).eps * (abs(cost) + abs(gradient * x).sum(axis=-1))
 
 
-class _Newton(NamedTuple):
-    """Its derivatives are per `Setup.unit`."""
-
-    cost: Array
-    gradient: Array
-    hessian: Array
-    unit: Array
-    slack: Array  # the gradient that a blur of the point could cause
-    held: Array
-    pivots: Array
-    definite: Array
-    target: Array
-
-
-def _newton(objective: Objective, x: Array, setup: Setup) -> _Newton:
+def _second_order(objective: Objective, x: Array, setup: Setup) -> _SecondOrder[Array]:
     cost, gradient, hessian = objective.hessian(x, setup)
-    movable = setup.low < setup.high
+    movable, exact = setup.low < setup.high, jnp.bool_(objective.exact_curvature)
     gradient = jnp.where(movable, gradient, 0)
     hessian = jnp.where(movable[:, None] & movable, hessian, 0)
-    unit = objective.natural_unit(x, diagonal(hessian), setup)
-    blur = _blur(x, unit)
-    slack = times(jnp.abs(hessian), blur / setup.unit)
-    held, snapped = _held(x, gradient, slack, blur, setup)
-    reduced = restrict(hessian, ~held)
-    step, pivots = solve(reduced, jnp.where(held, 0, -gradient))
-    eps = jnp.finfo(x.dtype).eps
-    flatness = 1e3 * eps if objective.exact_curvature else eps**0.4
-    definite = jnp.all(pivots > flatness * jnp.abs(diagonal(reduced)))
-    target = jnp.where(definite, snapped + step * setup.unit, x)
-    return _Newton(cost, gradient, hessian, unit, slack, held, pivots, definite, target)
+    return _SecondOrder(cost, gradient, hessian, objective.spoiled(setup), exact)
 
 
-def _dense(objective: Objective, x: Array, setup: Setup) -> Look:
-    tol, eps = default_tol(x.dtype), jnp.finfo(x.dtype).eps
-    State = tuple[Array, _Newton, Array, Array]
+def _newton_step(given: tuple[_SecondOrder[Array], Array, Array, Array]) -> _NewtonStep[Array]:
+    (_, gradient, hessian, spoiled, exact), x, scale, box = given
+    eps, own = jnp.finfo(x.dtype).eps, jnp.abs(diagonal(hessian))
+    unit = jnp.minimum(scale * jnp.sqrt(spoiled / own), _FARTHEST_UNIT * (jnp.abs(x) + scale))
+    unit = jnp.where((unit > 0) & (own != 0), unit, scale)
+    blur = _BLUR * default_tol(x.dtype) * resolution(x, unit, _FLOOR)
+    blur = jnp.maximum(blur, _LAST_BITS * eps * jnp.abs(x))
+    slack = times(jnp.abs(hessian), blur / scale)
+    held, snapped = _held(x, gradient, slack, blur, box)
+    step, pivots = solve(restrict(hessian, ~held), jnp.where(held, 0, -gradient))
+    definite = jnp.all(held | (pivots > jnp.where(exact, _CLEAR * eps, eps**0.4) * own))
+    target = jnp.where(definite, snapped + step * scale, x)
+    return _NewtonStep(unit, blur, slack, held, pivots, definite, target)
 
-    def soft(first: _Newton, ratio: float) -> Array:
-        size = _blur(x, first.unit) / setup.unit
-        stiffest = jnp.max(diagonal(first.hessian) * size**2)
-        return jnp.any(~first.held & (first.pivots * size**2 < ratio * stiffest))
 
-    def unsure(state: State) -> Array:
-        # A kink, or a valley whose curvature agreed by chance, needs the jitter on both sides.
-        passes, first, steady, _ = state
-        both_sides = soft(first, 100 * tol) | (not objective.program.smooth)
-        return (passes == 0) | (steady & (passes < 2 + both_sides))
+def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -> Certificate:
+    objective, (low, high), everyone = runner.objective, runner.bounds(cell), slice(None)
+    tol, eps, effort = default_tol(x.dtype), np.finfo(x.dtype).eps, _effort(objective)
 
-    # A loop, so that the Hessian is compiled once.
-    def look_again(state: State) -> State:
-        passes, first, _, _ = state
-        blur = _blur(x, first.unit)
-        jitter = jnp.maximum(1e-5 * blur, 8 * eps * jnp.abs(x)) * generic_direction(x.size, x.dtype)
-        shift = jnp.where(first.held, 0, jnp.where(passes == 1, jitter, -jitter))
-        point = jnp.where(passes == 0, x, jnp.clip(first.target + shift, setup.low, setup.high))
-        new = _newton(objective, point, setup)
-        first = jax.tree.map(lambda a, b: jnp.where(passes == 0, a, b), new, first)
-        steady = new.definite & jnp.all(jnp.abs(new.pivots - first.pivots) <= 0.01 * first.pivots)
-        steady &= jnp.all(jnp.abs(new.target - first.target) <= blur)
-        return passes + 1, first, steady, new.target
+    def look(points: np.ndarray, rows: np.ndarray | slice) -> tuple[_SecondOrder, _NewtonStep]:
+        found = runner.differentiate(_second_order, points, scale[rows], cell[rows], effort)
+        given = found, points, scale[rows], np.stack([low[rows], high[rows]], axis=1)
+        return found, apply(_newton_step, given, runner.hardware)
 
-    zeros, no = jnp.zeros_like(x), jnp.bool_(False)
-    blank = _Newton(
-        zeros[0], zeros, jnp.outer(zeros, zeros), zeros, zeros, zeros > 0, zeros, no, zeros
-    )
-    _, first, steady, target = jax.lax.while_loop(unsure, look_again, (jnp.int32(0), blank, no, x))
-
-    blur = _blur(x, first.unit)
-    target = jnp.where(jnp.abs(target) < 64 * eps * blur, 0, target)  # the jitter's own rounding
-    polished = jnp.clip(target, setup.low, setup.high)
-    cost = objective.value(polished, setup)
-    noise = _noise(x / setup.unit, first.cost, first.gradient)
-    regular = steady & jnp.all(jnp.abs(polished - target) <= blur) & jnp.isfinite(cost)
+    here, first = look(x, everyone)
+    own, blur, free = np.diagonal(here.hessian, axis1=1, axis2=2), first.blur, ~first.held
+    stiffness = (blur / scale) ** 2
+    softest = np.where(free, first.pivots * stiffness, np.inf).min(axis=1)
+    stiffest = (own * stiffness).max(axis=1)
+    # A kink, or a valley whose curvature agreed by chance, needs the jitter on both sides.
+    both_sides = (softest < _STATIONARY * tol * stiffest) | (not objective.program.smooth)
+    jitter = np.maximum(_JITTER * blur, 8 * eps * np.abs(x)) * free
+    jitter *= generic_direction(objective.size)
+    steady, target = first.definite.copy(), first.target.copy()
+    for shift, asked in (jitter, True), (-jitter, both_sides):
+        if (rows := np.flatnonzero(steady & asked)).size:
+            new = look(np.clip(first.target + shift, low, high)[rows], rows)[1]
+            same = np.abs(new.pivots - first.pivots[rows]) <= _STEADY * first.pivots[rows]
+            same &= np.abs(new.target - first.target[rows]) <= blur[rows]
+            steady[rows], target[rows] = new.definite & same.all(axis=1), new.target
+    target[np.abs(target) < 64 * eps * blur] = 0  # the jitter's own rounding
+    polished = np.clip(target, low, high)
+    if effort * objective.operations * len(x) <= _SPARE_OPERATIONS:
+        cost = np.asarray(runner.evaluate(_second_order, polished, scale, cell, effort).cost)
+    else:
+        cost = runner.costs(polished, cell)
+    noise, rise = _noise(x / scale, here.cost, here.gradient), cost - here.cost
+    regular = steady & (np.abs(polished - target) <= blur).all(axis=1) & np.isfinite(cost)
     # A long step that should lower the cost and raises it shows a wrong custom derivative.
-    fall = dot(first.gradient, (x - polished) / setup.unit)
-    far = jnp.any(jnp.abs(polished - x) > tol**-0.5 * blur)
-    regular &= ~(far & (cost - first.cost > noise + jnp.abs(fall) / 100))
+    fall = np.sum(here.gradient * (x - polished) / scale, axis=1)
+    far = (np.abs(polished - x) > tol**-0.5 * blur).any(axis=1)
+    regular &= ~(far & (rise > noise + _STEADY * np.abs(fall)))
     # A cost can be noisier than its size suggests; a regular point's gradient knows better.
-    better = (cost <= first.cost + noise) | (regular & (first.cost != 0))
+    better = (rise <= noise) | (regular & (here.cost != 0))
     # Rounding alone, or the error of differences, can give a valley a slight and steady curvature.
-    faint = jnp.any(~first.held & (first.pivots * (first.unit / setup.unit) ** 2 < 1e3 * noise))
-    faint |= soft(first, 1e3 * eps if objective.exact_curvature else 1e-3)
-    return Look(
-        jnp.where(better, polished, x),
-        jnp.where(better, cost, first.cost),
-        regular,
-        regular & ~faint,
-        jnp.all(first.held | (jnp.abs(first.gradient) <= 100 * first.slack)),
-        noise + dot(jnp.abs(diagonal(first.hessian)), (blur / setup.unit) ** 2),
-        4 * jnp.abs(target - first.target) + blur,
-        first.unit,
-        ~first.held,
-        setup.unit,
-        first.gradient,
-        first.hessian,
+    faint = (free & (first.pivots * (first.unit / scale) ** 2 < _CLEAR * noise[:, None])).any(1)
+    faint |= softest < np.where(here.exact, _CLEAR * eps, 1 / _CLEAR) * stiffest
+    return Certificate(
+        cost=np.where(better, cost, here.cost),
+        gradient=here.gradient,
+        curvature=here.hessian,
+        scale=scale,
+        x=np.where(better[:, None], polished, x),
+        regular=regular,
+        proven=regular & ~faint,
+        stationary=(first.held | (np.abs(here.gradient) <= _STATIONARY * first.slack)).all(axis=1),
+        margin=noise + np.sum(np.abs(own) * stiffness, axis=1),
+        radius=4 * np.abs(target - first.target) + blur,
+        unit=first.unit,
+        free=free,
     )
 
 
-def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Look:
+def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Certificate[Array]:
     """The lowest curvature by Lanczos' iteration, from Hessian-vector products."""
     tol, eps = default_tol(x.dtype), jnp.finfo(x.dtype).eps
     size = resolution(x, setup.unit, 1)
     cost, gradient = objective.gradient(x, setup)
-    held, _ = _held(x, gradient, jnp.zeros_like(x), tol * size, setup)
+    held, _ = _held(x, gradient, 0 * size, tol * size, jnp.stack([setup.low, setup.high]))
     scale = jnp.where(held, 0, size)
 
     def curve(point: Array, direction: Array) -> Array:
         return scale * objective.curvature_along(point, scale * direction, setup)
 
-    Three = tuple[Array, Array, Array]
-
-    def lanczos(state: Three, _: None) -> tuple[Three, Three]:
+    def lanczos(state: list[Array], _: None) -> tuple[list[Array], list[Array]]:
         previous, current, beta = state
         product = curve(x, current)
         alpha = dot(product, current)
@@ -185,50 +185,51 @@ def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Look:
         # Once the space is used up, repeating the last vector repeats a true eigenvalue's bound.
         fresh = norm > eps**0.5 * (jnp.abs(alpha) + beta)
         beta = jnp.where(fresh, norm, 0)
-        return (current, jnp.where(fresh, rest / norm, current), beta), (current, alpha, beta)
+        return [current, jnp.where(fresh, rest / norm, current), beta], [current, alpha, beta]
 
-    first = jnp.where(held, 0, generic_direction(x.size, x.dtype))
+    first = jnp.where(held, 0, generic_direction(x.size).astype(x.dtype))
     first /= jnp.maximum(jnp.linalg.norm(first), eps)
-    _, (basis, alphas, betas) = jax.lax.scan(
-        lanczos, (first, first, cost * 0), length=_LANCZOS_STEPS
-    )
-    values, vectors = jnp.linalg.eigh(
-        jnp.diag(alphas) + jnp.diag(betas[:-1], 1) + jnp.diag(betas[:-1], -1)
-    )
+    basis, alphas, betas = jax.lax.scan(lanczos, [first, first, cost * 0], length=_LANCZOS_STEPS)[1]
+    beside = jnp.diag(betas[:-1], 1)
+    values, vectors = jnp.linalg.eigh(jnp.diag(alphas) + beside + beside.T)
     softest = vectors[:, 0] @ basis
     softest /= jnp.maximum(jnp.linalg.norm(softest), eps)
 
     def bend(side: Array) -> Array:
-        shift = side * 10 * tol * scale * softest / jnp.maximum(jnp.max(jnp.abs(softest)), eps)
+        shift = side * _BLUR * tol * scale * softest / jnp.maximum(jnp.max(jnp.abs(softest)), eps)
         return dot(softest, curve(jnp.clip(x + shift, setup.low, setup.high), softest))
 
-    steady = jnp.all(
-        jnp.abs(jax.lax.map(bend, jnp.array([-1, 1], x.dtype)) - values[0]) <= values[0] / 2
-    )
-    force = jnp.max(jnp.abs(jnp.where(held, 0, gradient) * size))
-    reach = 1e4 * tol
-    regular = (values[0] > 1e3 * eps * values[-1]) & steady & (force <= reach * values[0])
-    return Look(
-        x,
-        cost,
-        regular | jnp.all(held),
-        jnp.all(held),  # a few products seldom reach a direction of no curvature
-        force <= 1e3 * tol * jnp.max(jnp.abs(values)),
-        _noise(x, cost, jnp.where(held, gradient, 0))
-        + jnp.abs(values[-1]) * x.size * (100 * tol) ** 2,
-        reach * size,
-        setup.unit,
-        ~held,
-        size,
-        gradient * size,
-        jnp.where(held, 0, softest)[None],
+    bends = jax.lax.map(bend, jnp.array([-1, 1], x.dtype))
+    steady = jnp.all(jnp.abs(bends - values[0]) <= values[0] / 2)
+    force, reach = jnp.max(jnp.abs(jnp.where(held, 0, gradient) * size)), _BLUR * _CLEAR * tol
+    regular = (values[0] > _CLEAR * eps * values[-1]) & steady & (force <= reach * values[0])
+    blurred = jnp.abs(values[-1]) * x.size * (_STATIONARY * tol) ** 2
+    return Certificate(
+        cost=cost,
+        gradient=gradient * size,
+        curvature=jnp.where(held, 0, softest)[None],
+        scale=size,
+        x=x,
+        regular=regular | jnp.all(held),
+        proven=jnp.all(held),  # a few products seldom reach a direction of no curvature
+        stationary=force <= _CLEAR * tol * jnp.max(jnp.abs(values)),
+        margin=_noise(x, cost, jnp.where(held, gradient, 0)) + blurred,
+        radius=reach * size,
+        unit=setup.unit,
+        free=~held,
     )
 
 
-def certify(objective: Objective, x: Array, setup: Setup) -> Look:
-    return (_dense if objective.size <= LARGEST_DENSE else _matrix_free)(objective, x, setup)
+def _effort(objective: Objective) -> int:
+    return 4 * (objective.size if objective.size <= LARGEST_DENSE else _LANCZOS_STEPS)
 
 
-def effort(size: int) -> int:
-    """About how many evaluations of the cost `certify` is worth."""
-    return 4 * (size if size <= LARGEST_DENSE else _LANCZOS_STEPS)
+def prepare(runner: Runner) -> None:
+    dense = runner.objective.size <= LARGEST_DENSE
+    runner.prepare(_second_order if dense else _matrix_free, _effort(runner.objective))
+
+
+def certify(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Certificate:
+    if runner.objective.size <= LARGEST_DENSE:
+        return _dense(runner, x, unit.astype(x.dtype), cell)
+    return runner.differentiate(_matrix_free, x, unit, cell, _effort(runner.objective))

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gdjax.methods.base import default_tol
+from gdjax.search.ties import equal_cost_groups, tie
 
 _ROWS_AT_ONCE = 1 << 14
 _ALONG_A_VALLEY = 100  # times less sure is the place of a point that looked flat
+_OFF_EDGE = 1.1373  # keeps round numbers, where minima like to be, off the edges of boxes
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -15,9 +17,10 @@ class Minima(NamedTuple):
     cell: np.ndarray
     x: np.ndarray
     cost: np.ndarray
-    margin: np.ndarray  # costs closer than this are equal
+    margin: np.ndarray  # see ties.py
     radius: np.ndarray  # points closer than this are the same
     flat: np.ndarray
+    presumed: np.ndarray  # taken for isolated, on derivatives that could have missed a valley
 
     def take(self, rows: np.ndarray | slice) -> "Minima":
         return Minima(*(column[rows] for column in self))
@@ -37,10 +40,9 @@ def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarr
     for at in range(0, len(x), block):
         rows = slice(at, at + block)
         points = np.ascontiguousarray(x[rows].T, float)
-        # The odd constants keep round numbers, where minima like to be, off the edges.
-        absolute = np.rint(points * (1 / (fineness * unit))[:, None] + 0.1373).view(np.uint64)
-        points = points + floor[:, None] * 1.1373e-3
-        sizes = floor[:, None] + np.abs(points) * 1.1373
+        absolute = np.rint(points * (1 / (fineness * unit))[:, None] + _OFF_EDGE).view(np.uint64)
+        points = points + floor[:, None] * (_OFF_EDGE / 1000)
+        sizes = floor[:, None] + np.abs(points) * _OFF_EDGE
         relative = sizes.view(np.uint64) >> dropped
         mixed = (absolute ^ (absolute >> np.uint64(32))) * _MIXER + relative
         mixed += np.signbit(points)
@@ -76,17 +78,6 @@ def lowest_of_each(site: np.ndarray, cost: np.ndarray, chosen: np.ndarray) -> np
     return chosen
 
 
-def equal_cost_groups(cell: np.ndarray, cost: np.ndarray, margin: np.ndarray) -> np.ndarray:
-    """For each point, the position of the lowest one of its cell with an equal cost."""
-    order = np.lexsort((cost, cell))
-    cell, cost, margin = cell[order], cost[order], margin[order]
-    opens = np.ones(len(order), bool)
-    opens[1:] = (cell[1:] != cell[:-1]) | (np.diff(cost) > margin[1:] + margin[:-1])
-    first = np.empty(len(order), int)
-    first[order] = order[opens][np.cumsum(opens) - 1]
-    return first
-
-
 def _same_place_groups(points: Minima) -> np.ndarray:
     """For each point, the position of one that stands for all within reach of each other.
 
@@ -109,7 +100,7 @@ def _same_place_groups(points: Minima) -> np.ndarray:
         apart = np.abs(points.x[a] - points.x[b])
         same = (apart <= points.radius[a] + points.radius[b]).all(axis=1)
         # Along a valley, a radius can be long enough to reach an unrelated minimum.
-        tied = np.abs(points.cost[a] - points.cost[b]) <= points.margin[a] + points.margin[b]
+        tied = tie(points.cost[a], points.margin[a], points.cost[b], points.margin[b])
         same &= tied | ~(points.flat[a] | points.flat[b])
         first[b[same]] = a[same]
         left, gap = left[first[left] == left], gap + (not same.any())
@@ -129,12 +120,10 @@ def merge(points: Minima) -> tuple[Minima, np.ndarray]:
     group = np.arange(len(points.cost))
     if not points.flat.all():
         # Of a valley's many points, only those at an isolated minimum's cost could be at its place.
-        tie = (
-            equal_cost_groups(points.cell, points.cost, points.margin)
-            if points.flat.any()
-            else group
-        )
-        near = np.flatnonzero(np.isin(tie, tie[~points.flat]))
+        tied = group
+        if points.flat.any():
+            tied = equal_cost_groups(points.cell, points.cost, points.margin)
+        near = np.flatnonzero(np.isin(tied, tied[~points.flat]))
         some = points.take(near)
         some = some._replace(radius=some.radius * np.where(some.flat, _ALONG_A_VALLEY, 1)[:, None])
         group[near] = near[_same_place_groups(some)]
@@ -146,4 +135,5 @@ def merge(points: Minima) -> tuple[Minima, np.ndarray]:
     best = order[np.sort(np.unique(group[order], return_index=True)[1])]
     row = np.empty(len(group), int)
     row[group[best]] = np.arange(len(best))
-    return points.take(best), row[group]
+    presumed = np.bincount(row[group], ~points.presumed) == 0
+    return points.take(best)._replace(presumed=presumed), row[group]

@@ -4,7 +4,7 @@ from typing import Any
 
 from gdjax.interrupts import interruptible
 from gdjax.problem.problem import build_problem
-from gdjax.report.progress import Progress
+from gdjax.progress import Progress
 from gdjax.search.options import Options
 from gdjax.search.plan import Plan
 from gdjax.search.result import Result
@@ -87,4 +87,4 @@ def minimize(
     )
     plan = Plan.of(problem, options)
     with Progress(options.progress) as bar:
-        return Result.of(plan, plan.search(plan.terrain(progress=bar)))
+        return Result.of(plan, plan.search(plan.runner(progress=bar)))

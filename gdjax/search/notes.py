@@ -8,7 +8,7 @@ import numpy as np
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
 from gdjax.problem.problem import Problem
-from gdjax.search.survey import Survey
+from gdjax.search.findings import Findings
 
 
 def listed(layout: Layout, flags: np.ndarray) -> str:
@@ -36,7 +36,7 @@ def about_problem(problem: Problem, settings: Mapping[str, Any]) -> list[str]:
     return notes
 
 
-def _advice(status: str, survey: Survey, settings: Mapping[str, Any]) -> str:
+def _advice(status: str, findings: Findings, settings: Mapping[str, Any]) -> str:
     first_order = settings["first_order"]
     match status:
         case "saddle":
@@ -62,47 +62,49 @@ def _advice(status: str, survey: Survey, settings: Mapping[str, Any]) -> str:
             return "diverged. Lower learning_rate, or add bounds if the cost falls for ever."
         case "diverged":
             return "diverged: the cost falls or levels off for ever. Bound that side, or any pole."
-    if not np.isfinite(survey.runs.cost[survey.runs.status == STATUSES.index(status)]).any():
+    if not np.isfinite(findings.runs.cost[findings.runs.status == STATUSES.index(status)]).any():
         return (
             "failed: the cost is not finite at the start. Check the data for NaN, and the bounds."
         )
     return "met a cost or a derivative that is not finite. Keep runs inside its domain with bounds."
 
 
-def about_runs(survey: Survey, settings: Mapping[str, Any]) -> list[str]:
-    notes, total = [], int(survey.effort.starts[0])
-    for status, count in zip(STATUSES[1:], survey.endings[0, 1:], strict=True):
+def about_runs(findings: Findings, settings: Mapping[str, Any]) -> list[str]:
+    notes, total = [], int(findings.effort.starts[0])
+    for status, count in zip(STATUSES[1:], findings.endings[0, 1:], strict=True):
         if count and not (status == "max_steps" and settings["tol"] == 0):
             who = "The run" if total == 1 else f"{count:,} of {total:,} runs"
-            notes.append(f"{who} {_advice(status, survey, settings)}")
-    if len(survey.minima.cost) and not survey.is_global.any():
+            notes.append(f"{who} {_advice(status, findings, settings)}")
+    if len(findings.minima.cost) and not findings.is_global.any():
         notes.append(
-            f"An unfinished run ended lower ({survey.lowest_unfinished[0]:.6g}) than every "
+            f"An unfinished run ended lower ({findings.lowest_unfinished[0]:.6g}) than every "
             "minimum, so none is called global."
         )
     return notes
 
 
 def about_minima(
-    survey: Survey, settings: Mapping[str, Any], layout: Layout, at_bound: np.ndarray
+    findings: Findings, settings: Mapping[str, Any], layout: Layout, at_bound: np.ndarray
 ) -> list[str]:
     notes: list[str] = []
-    if not len(survey.minima.cost):
+    if not len(findings.minima.cost):
         return notes
     if at_bound[0].any():
         names = listed(layout, at_bound[0])
         notes.append(f"The best minimum is at a bound of {names}; the cost may fall beyond it.")
-    if survey.minima.flat[0]:
+    if findings.minima.flat[0]:
         notes.append(
             "The best minimum is flat: other points have the same cost, and x is just one."
         )
-    if survey.effort.starts[0] == 1 and settings["method"] != "direct":
+    if findings.effort.starts[0] == 1 and settings["method"] != "direct":
         notes.append("One start shows one minimum. Give starts='auto' to look for lower ones.")
-    elif settings["starts"] == "auto" and not survey.effort.settled[0]:
+    elif settings["starts"] == "auto" and not findings.effort.settled[0]:
         notes.append(
             "The budget ended while rare minima were still appearing, so the list may be "
-            f"incomplete. Give starts={4 * survey.effort.starts[0]} to look further."
+            f"incomplete. Give starts={4 * findings.effort.starts[0]} to look further."
         )
-    elif settings["starts"] != "auto" and survey.unseen[0] > 0.01 and (survey.counts == 1).any():
+    elif (
+        settings["starts"] != "auto" and findings.unseen[0] > 0.01 and (findings.counts == 1).any()
+    ):
         notes.append("Some minima were reached only once, so others are likely. Use more starts.")
     return notes

@@ -15,6 +15,7 @@ from gdjax.problem.problem import is_count
 
 MOST_STEPS = 2**31 - 2
 MOST_STARTS = 2**31 - 1
+MOST_SEED = 2**63 - 1
 
 
 def whole_number(value: Any, key: str, least: int, most: int, other: str = "") -> int:
@@ -81,7 +82,7 @@ def _check(key: str, value: Any) -> Any:
         case "tol" | "step_tol":
             return real_number(value, key, zero=True)
         case "seed":
-            return whole_number(value, key, 0, 2**63 - 1)
+            return whole_number(value, key, 0, MOST_SEED)
         case "record":
             every = int(value) if isinstance(value, numbers.Integral | np.bool_) else value
             return whole_number(every, key, 0, MOST_STEPS, "True, False or ")

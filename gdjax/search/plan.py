@@ -1,30 +1,38 @@
-"""A problem and its options, made ready to run."""
+"""A problem and its options, made ready to search."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
+import jax
 import numpy as np
 
+from gdjax.engine.compiled import meanwhile
 from gdjax.engine.hardware import Hardware, find_devices
 from gdjax.engine.limits import require_memory
 from gdjax.methods.base import default_tol
-from gdjax.methods.choice import Choice, choose, read_method
+from gdjax.methods.choice import ChosenMethod, choose, read_method
 from gdjax.methods.first_order import FirstOrder
 from gdjax.problem.cells import PerCell, select
 from gdjax.problem.precision import precision
 from gdjax.problem.problem import Problem
-from gdjax.report.progress import Progress
-from gdjax.search import rounds
-from gdjax.search.census import Census
+from gdjax.progress import Progress
+from gdjax.search import certify
+from gdjax.search.budget import Budget
+from gdjax.search.catalogue import Catalogue
+from gdjax.search.findings import Findings
+from gdjax.search.judge import Judge
+from gdjax.search.loop import Proposer, once, search
 from gdjax.search.options import Options
-from gdjax.search.survey import Survey
-from gdjax.search.terrain import Terrain
+from gdjax.search.proposers import FIRST_ROUND, Draws, in_each_cell
+from gdjax.search.runner import Runner
+from gdjax.storage import Record
 
-MOST_UNBATCHED = 8  # fewer runs than fill a vector register go one at a time
+_MOST_UNBATCHED = 8  # fewer runs than fill a vector register go one at a time
+_MOST_UNFUSED = 1024  # starts that were asked for; whoever asks for more may do so again and again
 
 
-def _typed(value: Any, dtype: Any) -> Any:
+def _typed(value: float | PerCell, dtype: type | np.dtype) -> np.ndarray | PerCell:
     return value.astype(dtype) if isinstance(value, PerCell) else np.asarray(value, dtype)
 
 
@@ -32,8 +40,8 @@ def _typed(value: Any, dtype: Any) -> Any:
 class Plan:
     problem: Problem  # its setup holds the options' numbers too
     options: Options
-    choice: Choice
-    devices: tuple[Any, ...]
+    choice: ChosenMethod
+    devices: tuple[jax.Device, ...]
 
     @classmethod
     def of(cls, problem: Problem, options: Options, fitting: bool = False) -> "Plan":
@@ -42,22 +50,13 @@ class Plan:
         bounded = bool(np.isfinite(setup.low).any() or np.isfinite(setup.high).any())
         length = FirstOrder.DEFAULT_STEPS if steps is None else steps
         with precision(dtype):
-            choice = choose(
-                options.method,
-                options.learning_rate,
-                length,
-                objective.layout,
-                dtype,
-                bounded,
-                fitting,
-            )
+            asked = options.method, options.learning_rate, length
+            choice = choose(*asked, objective.layout, dtype, bounded, fitting)
+        steps = choice.method.default_max_steps(objective.size) if steps is None else steps
         setup = setup._replace(
             tol=_typed(default_tol(dtype) if options.tol is None else options.tol, dtype),
             step_tol=None if options.step_tol is None else _typed(options.step_tol, dtype),
-            max_steps=_typed(
-                choice.method.default_max_steps(objective.size) if steps is None else steps,
-                np.int32,
-            ),
+            max_steps=_typed(steps, np.int32),
             method=choice.numbers,
         )
         plan = cls(replace(problem, setup=setup), options, choice, find_devices(options.device))
@@ -65,9 +64,7 @@ class Plan:
         require_memory((plan.starts or 1) * 3 * size, "The runs", "Use fewer starts.", "starts")
         if options.record:
             mend = "Record fewer steps (record=100), or lower max_steps."
-            require_memory(
-                8 * size * (int(setup.max_steps) // options.record), "A path", mend, "record"
-            )
+            require_memory(8 * size * (steps // options.record), "A path", mend, "record")
         return plan
 
     @property
@@ -79,47 +76,53 @@ class Plan:
             return 1
         return self.options.starts if isinstance(self.options.starts, int) else None
 
-    def terrain(self, cells: int = 1, progress: Progress | None = None) -> Terrain:
-        batched = self.starts is None or self.starts * cells > MOST_UNBATCHED
-        hardware = Hardware(
-            self.devices,
-            batched,
-            progress or Progress(),
-            cells > 1,
-            0 if cells > 1 or (self.starts or 0) > 1024 else 5120,
-        )
-        return Terrain(self.problem.objective, self.problem.setup, self.choice.method, hardware)
+    def runner(self, cells: int = 1, progress: Progress | None = None) -> Runner:
+        """For work of so many `cells` in all, whichever of them it then runs."""
+        problem, runs = self.problem, (self.starts or FIRST_ROUND) * cells
+        brief = cells == 1 and (self.starts or 0) <= _MOST_UNFUSED
+        hardware = Hardware(self.devices, runs > _MOST_UNBATCHED, progress or Progress(), cells > 1)
+        hardware = replace(hardware, most_unfused=brief * 3 * FIRST_ROUND // 2)
+        return Runner(problem.objective, problem.setup, self.choice.method, hardware)
 
-    def census(self, terrain: Terrain, cells: int = 1) -> Census:
-        options = self.options
+    def search(
+        self,
+        runner: Runner,
+        cells: range = range(1),
+        runs_off: Callable[[Runner, np.ndarray, np.ndarray], np.ndarray] | None = None,
+    ) -> Findings:
+        """The minima of some of the plan's cells. For `runs_off`, see `Judge`."""
+        problem, options, each = self.problem, self.options, np.arange(len(cells))
+        setup = select(problem.setup, slice(cells.start, cells.stop))
+        budget = None if self.starts else Budget(np.zeros(len(cells)))
+        runner = replace(runner, setup=setup, budget=budget)
+        given = problem.x0 if problem.starts is None and options.starts is None else problem.starts
+        draws = Draws(problem, runner, options.seed)
+        propose: Proposer[Catalogue] = draws.doubling
+        if given is not None:
+            propose = once(in_each_cell(problem, np.array(given, ndmin=2), each))
+        elif self.starts:
+            propose = once(draws.starts(0, self.starts, each))
         own_tol = options.tol is not None or options.step_tol is not None
-        return Census(
-            terrain, self.problem.region, cells, self.choice.automatic, own_tol, options.record
-        )
+        judge = Judge(runner, self.choice.automatic, runs_off)
+        empty = Catalogue(judge, problem.region, len(cells), own_tol)
+        with np.errstate(all="ignore"), meanwhile(functools.partial(certify.prepare, runner)):
+            catalogue = search(runner, propose, empty, options.record)
+            findings = catalogue.findings(options.record, given is None, not self.starts)
+            return findings.with_costs(problem.in_users_measure)
 
-    def search(self, terrain: Terrain, cells: range = range(1)) -> Survey:
-        """Search some of the plan's cells."""
-        terrain.setup = select(self.problem.setup, slice(cells.start, cells.stop))
-        with np.errstate(all="ignore"):  # failed runs are reported by status
-            census = self.census(terrain, len(cells))
-            survey = rounds.search(census, self.problem, self.options.starts, self.options.seed)
-            return survey.with_costs(self.problem.in_users_measure)
-
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Record:
         """What was asked and chosen, as plain data."""
-        options = self.options
-        problem = self.problem
-        setup = self.problem.setup
+        options, problem = self.options, self.problem
         method = read_method(options.method)[1]
         rate = method.pop("learning_rate", options.learning_rate)
         return {
             "title": problem.title,
             "method": self.choice.name,
-            "method_settings": {key: _shown(value) for key, value in method.items()},
+            "method_settings": _shown(method),
             "method_was_chosen": self.choice.automatic,
             "first_order": self.choice.method.textbook,
             "learning_rate": _shown(rate),
-            "max_steps": _shown(setup.max_steps),
+            "max_steps": _shown(problem.setup.max_steps),
             "tol": _shown(options.tol),
             "step_tol": _shown(options.step_tol),
             "starts": "auto" if self.starts is None else self.starts,
@@ -131,13 +134,12 @@ class Plan:
         }
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: object) -> object:
     if isinstance(value, Mapping):
         return {str(key): _shown(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic) and not value.ndim:
         return value.item()
     if value is None or isinstance(value, int | float | str):
         return value
-    return (
-        "swept" if isinstance(value, PerCell) else getattr(value, "__name__", type(value).__name__)
-    )
+    named = getattr(value, "__name__", type(value).__name__)
+    return "swept" if isinstance(value, PerCell) else named

@@ -1,10 +1,10 @@
 """What `minimize` returns."""
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +12,16 @@ import numpy as np
 from gdjax import storage
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
-from gdjax.report.shown import Shown
 from gdjax.search import notes
+from gdjax.search.findings import Findings, RunTable
 from gdjax.search.plan import Plan
-from gdjax.search.survey import RunTable, Survey
+from gdjax.shown import Shown
+from gdjax.storage import Record
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gdjax.report.summary import Summary
 
 _MOST_NUMBERS_IN_JSON = 100_000
 
@@ -64,110 +67,110 @@ class Result(Shown):
 
     def __init__(
         self,
-        survey: Survey,
+        findings: Findings,
         layout: Layout,
         bounds: np.ndarray,
-        describe: Callable[[], tuple[dict[str, Any], list[str]]],
+        describe: Callable[[], tuple[Record, list[str]]],
         sample: Callable[[], dict[str, np.ndarray]],
+        unseen: float | None = None,
     ) -> None:
-        self.survey, self.layout, self.bounds = survey, layout, bounds
-        self._describe, self._sample = describe, sample
-        x, cost, status = survey.best
+        self.findings, self.layout, self.bounds = findings, layout, bounds
+        self._describe, self._unseen = functools.cache(describe), unseen
+        self.samples = functools.cache(sample)  # the cost's values and paths that figures draw
+        x, cost, status = findings.best
         self.x = layout.unflatten(x[0].copy())
         self.cost: float = cost[0]
         self.status = STATUSES[status[0]]
 
     @classmethod
-    def of(cls, plan: Plan, survey: Survey) -> "Result":
-        def describe() -> tuple[dict[str, Any], list[str]]:
+    def of(cls, plan: Plan, findings: Findings) -> "Result":
+        def describe() -> tuple[Record, list[str]]:
             settings = plan.settings()
             return settings, notes.about_problem(plan.problem, settings)
 
         def sample() -> dict[str, np.ndarray]:
             from gdjax.search import samples
 
-            return samples.sample(plan, survey)
+            return samples.sample(plan, findings)
 
         setup = plan.problem.setup
-        return cls(survey, plan.problem.layout, np.array([setup.low, setup.high]), describe, sample)
+        return cls(
+            findings, plan.problem.layout, np.array([setup.low, setup.high]), describe, sample
+        )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """With its samples in place of the cost, as when it is saved."""
-        describe = functools.partial(tuple, self._description)
-        sample: Callable[[], dict[str, np.ndarray]] = functools.partial(dict, self.samples)
-        return Result, (self.survey, self.layout, self.bounds, describe, sample)
+        described, samples = self._describe(), self.samples()
+        kept = functools.partial(operator.getitem, [described], 0), samples.copy
+        return Result, (self.findings, self.layout, self.bounds, *kept, self._unseen)
+
+    def summary(self) -> "Summary":
+        from gdjax.report.search_summary import of_result
+
+        return of_result(self)
 
     @property
     def success(self) -> bool:
         """Whether a minimum was found that no run undercut."""
-        return bool(self.survey.is_global.any())
+        return bool(self.findings.is_global.any())
 
     @cached_property
     def unseen(self) -> float:
         """The estimated chance that one more start finds a new minimum."""
-        return float(self.survey.unseen[0])
+        return float(self.findings.unseen[0] if self._unseen is None else self._unseen)
 
     @cached_property
     def runs(self) -> Runs:
-        return Runs(self.survey.runs, self.layout)
+        return Runs(self.findings.runs, self.layout)
 
     @cached_property
     def _at_bound(self) -> np.ndarray:
-        minima, (low, high) = self.survey.minima, self.bounds
+        minima, (low, high) = self.findings.minima, self.bounds
         return (np.minimum(minima.x - low, high - minima.x) <= minima.radius) & (low < high)
 
     @cached_property
     def minima(self) -> list[Minimum]:
         """The distinct minima, best first."""
-        survey = self.survey
+        findings = self.findings
         return [
             Minimum(
-                self.layout.unflatten(survey.minima.x[at]),
-                survey.minima.cost[at],
-                "global" if survey.is_global[at] else "local",
+                self.layout.unflatten(findings.minima.x[at]),
+                findings.minima.cost[at],
+                "global" if findings.is_global[at] else "local",
                 bool(self._at_bound[at].any()),
-                bool(survey.minima.flat[at]),
+                bool(findings.minima.flat[at]),
                 count,
-                count / len(survey.runs.cost),
+                count / len(findings.runs.cost),
             )
-            for at, count in enumerate(survey.counts.tolist())
+            for at, count in enumerate(findings.counts.tolist())
         ]
 
     @property
     def endings(self) -> dict[str, int]:
         """How many runs ended with each status that occurred."""
-        return {s: int(n) for s, n in zip(STATUSES, self.survey.endings[0], strict=True) if n}
-
-    @cached_property
-    def _description(self) -> tuple[dict[str, Any], list[str]]:
-        return self._describe()
+        return {s: int(n) for s, n in zip(STATUSES, self.findings.endings[0], strict=True) if n}
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Record:
         """What was asked for and what was chosen: the method, the budget, the device."""
-        return self._description[0]
+        return self._describe()[0]
 
     @property
     def run_notes(self) -> list[str]:
-        return notes.about_runs(self.survey, self.settings)
+        return notes.about_runs(self.findings, self.settings)
 
     @property
     def problem_notes(self) -> list[str]:
-        return self._description[1]
+        return self._describe()[1]
 
     @property
     def notes(self) -> list[str]:
         """What to doubt, and what to try next."""
         return [
             *self.run_notes,
-            *notes.about_minima(self.survey, self.settings, self.layout, self._at_bound),
+            *notes.about_minima(self.findings, self.settings, self.layout, self._at_bound),
             *self.problem_notes,
         ]
-
-    @cached_property
-    def samples(self) -> dict[str, np.ndarray]:
-        """The cost's values and the paths that figures draw."""
-        return self._sample()
 
     def to_frame(self, table: str = "minima") -> "pd.DataFrame":
         """A row a minimum, or with `table="runs"` a row a run."""
@@ -175,11 +178,7 @@ class Result(Shown):
 
         return frames.of_result(self, table)
 
-    def save(self, folder: storage.Folder) -> Path:
-        """Write to a new folder, which `gdjax.load` reads back."""
-        return storage.save(folder, self.to_record(), self.to_arrays())
-
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> Record:
         """The contents of `result.json`. The arrays hold every point, however many."""
         size = self.layout.size
         listed = self.minima[: _MOST_NUMBERS_IN_JSON // (size + 8)]
@@ -200,17 +199,16 @@ class Result(Shown):
         }
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        samples = storage.prefixed("samples", self.samples)
-        return {**self.survey.to_arrays(), "bounds": self.bounds, **samples}
+        samples = storage.prefixed("samples", self.samples())
+        return {**self.findings.to_arrays(), "bounds": self.bounds, **samples}
 
     @classmethod
-    def from_stored(cls, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Result":
-        loaded = cls(
-            Survey.from_arrays(arrays),
+    def from_stored(cls, record: Record, arrays: Mapping[str, np.ndarray]) -> "Result":
+        return cls(
+            Findings.from_arrays(arrays),
             Layout.from_plain(record["layout"]),
             arrays["bounds"],
             lambda: (record["settings"], record["problem_notes"]),
             lambda: storage.under("samples", arrays),
+            record["unseen"],
         )
-        loaded.unseen = float(record["unseen"])
-        return loaded

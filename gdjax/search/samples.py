@@ -5,27 +5,32 @@ from dataclasses import replace
 import numpy as np
 
 from gdjax.methods.base import Stop
-from gdjax.search.census import pad_paths
+from gdjax.search.budget import affordable
+from gdjax.search.catalogue import pad_paths
+from gdjax.search.findings import Findings
 from gdjax.search.plan import Plan
-from gdjax.search.survey import Survey
-from gdjax.search.terrain import Terrain
+from gdjax.search.runner import Runner
 
-_OPERATIONS = 2e9
-_PATHS, _PATH_POINTS, _SLICES = 12, 500, 12
+_SHARE = 1 / 15  # of the budget, for a grid
+_PATHS, _PATH_POINTS, _SLICES = 12, 500, 12  # more would crowd a figure
+_TICKS, _CURVE_TICKS, _FEWEST_TICKS = 161, 801, 9
+_HOST_WORK = 100  # for each parameter of a point
+_EARLY = 4096  # runs, among which those to show are chosen
+_NEAR = 20  # widths of the region; a path further out would shrink the rest to a dot
 _LARGEST_PATH = 2000  # parameters
 
 
 def _window(
-    plan: Plan, survey: Survey, samples: dict[str, np.ndarray]
+    plan: Plan, findings: Findings, samples: dict[str, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The box to show: the region, widened to the minima and to the paths of runs that stayed."""
     region, setup = plan.problem.region, plan.problem.setup
-    points = [survey.minima.x, survey.runs.start[:4096]]
+    points = [findings.minima.x, findings.runs.start[:_EARLY]]
     if "path" in samples:
-        stayed = survey.runs.status[samples["run"]] != Stop.DIVERGED
+        stayed = findings.runs.status[samples["run"]] != Stop.DIVERGED
         paths = samples["path"][stayed] if stayed.any() else samples["path"]
         visited = paths[..., :-1].reshape(-1, paths.shape[-1] - 1)
-        near = np.abs(visited - region.low) < 20 * (region.high - region.low)
+        near = np.abs(visited - region.low) < _NEAR * (region.high - region.low)
         points.append(visited[near.all(axis=1)])
     seen = np.concatenate(points)
     low, high = seen.min(axis=0), seen.max(axis=0)
@@ -39,12 +44,12 @@ def _window(
     return np.maximum(low, setup.low), np.minimum(high, setup.high)
 
 
-def _shown_runs(survey: Survey) -> np.ndarray:
+def _shown_runs(findings: Findings) -> np.ndarray:
     """A few runs that between them show each outcome."""
-    runs = survey.runs
+    runs = findings.runs
     if len(runs.cost) <= _PATHS:
         return np.arange(len(runs.cost))
-    early = slice(4096)
+    early = slice(_EARLY)
     outcome = np.where(runs.minimum[early] >= 0, runs.minimum[early], -runs.status[early] - 1)
     kinds, firsts = np.unique(outcome, return_index=True)
     firsts = firsts[np.argsort(kinds < 0, kind="stable")]  # minima come before failures
@@ -52,39 +57,37 @@ def _shown_runs(survey: Survey) -> np.ndarray:
     return np.array(list(chosen)[: _PATHS * 2 // 3])
 
 
-def _paths(plan: Plan, terrain: Terrain, survey: Survey) -> dict[str, np.ndarray]:
-    runs, shown = survey.runs, _shown_runs(survey)
+def _paths(plan: Plan, runner: Runner, findings: Findings) -> dict[str, np.ndarray]:
+    runs, shown = findings.runs, _shown_runs(findings)
     shown = shown[runs.steps[shown] > 0]
-    if not shown.size or terrain.objective.size > _LARGEST_PATH:
+    if not shown.size or runner.objective.size > _LARGEST_PATH:
         return {}
     if runs.path is not None:
         return {"run": shown, "path": runs.path[shown], "every": np.array(plan.options.record)}
     longest = int(runs.steps[shown].max())
     every = longest // _PATH_POINTS + 1
-    again = replace(
-        terrain,
-        setup=terrain.setup._replace(max_steps=np.int32(longest)),
-        hardware=replace(terrain.hardware, batched=False),
-    )
+    again = runner.given(max_steps=np.int32(longest))
+    again = replace(again, hardware=replace(runner.hardware, batched=False))
     starts = runs.start[shown]
     unit = plan.problem.region.unit_of_runs(starts, plan.problem.layout)
     ends = again.descend(starts, unit, shown * 0, every)
-    paths = [
-        np.column_stack([p[:, :-1], plan.problem.in_users_measure(p[:, -1])]) for p in ends.paths
-    ]
-    path = pad_paths(paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
+    for path in ends.paths:
+        path[:, -1] = plan.problem.in_users_measure(path[:, -1])
+    path = pad_paths(ends.paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
     return {"run": shown, "path": path, "every": np.array(every)}
 
 
-def sample(plan: Plan, survey: Survey) -> dict[str, np.ndarray]:
+def sample(plan: Plan, findings: Findings) -> dict[str, np.ndarray]:
     """Slices through the best point; a grid over the first two parameters; and a few paths."""
-    terrain = plan.terrain()
-    size, best = terrain.objective.size, survey.best[0][0]
-    affordable = _OPERATIONS / (terrain.objective.operations + 100 * size)
+    runner = plan.runner()
+    size, best = runner.objective.size, findings.best[0][0]
+    most = affordable(
+        runner.objective.operations + _HOST_WORK * size, _SHARE, _FEWEST_TICKS**2, _TICKS**2
+    )
     with np.errstate(all="ignore"):
-        samples = _paths(plan, terrain, survey)
-        terrain.hardware = replace(terrain.hardware, batched=True)
-        low, high = _window(plan, survey, samples)
+        samples = _paths(plan, runner, findings)
+        runner = replace(runner, hardware=replace(runner.hardware, batched=True))
+        low, high = _window(plan, findings, samples)
         log = plan.problem.region.log & (low > 0)
         window = replace(plan.problem.region, low=low, high=high, log=log)
 
@@ -93,18 +96,15 @@ def sample(plan: Plan, survey: Survey) -> dict[str, np.ndarray]:
             grid = np.stack(np.meshgrid(*ticks), axis=-1)
             points = np.tile(best, (*grid.shape[:-1], 1))
             points[..., axes] = grid
-            return ticks, plan.problem.in_users_measure(
-                terrain.costs(points[None], np.zeros(1, int))[0]
-            )
+            found = runner.costs(points[None], np.zeros(1, int))[0]
+            return ticks, plan.problem.in_users_measure(found)
 
         sliced = range(min(size, _SLICES))
-        count = int(np.clip(affordable / len(sliced), 5, 801 if size == 1 else 161))
+        count = min(most // len(sliced), _CURVE_TICKS if size == 1 else _TICKS)
         ticks, values = zip(*(costs([axis], count) for axis in sliced), strict=True)
         samples.update(
             slice_x=np.concatenate(ticks), slice_cost=np.stack(values), log=log[:_SLICES]
         )
         if 2 <= size <= _SLICES:
-            samples["grid_x"], samples["grid_cost"] = costs(
-                [0, 1], int(np.clip(affordable**0.5, 9, 161))
-            )
+            samples["grid_x"], samples["grid_cost"] = costs([0, 1], int(most**0.5))
     return samples

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gdjax.fitting.guessing import Explorer
-from gdjax.fitting.swaps import STEPS, Swap, possible_swaps, swapped
+from gdjax.fitting.guessing.explorer import POINTS_AT_ONCE, Explorer
+from gdjax.fitting.structure.swaps import STEPS, Swap, possible_swaps, swapped
+from gdjax.search.ties import tie
 
 _MOST_REWRITTEN = 24  # parameters
-_POINTS_AT_ONCE = 1 << 18
 
 # From rows of fits: (fit, form, parameter) with the fit itself first, steps to take, what to hold.
 Others = Callable[[np.ndarray], tuple[np.ndarray, int, Any]]
@@ -77,7 +77,9 @@ def _ornateness(explorer: Explorer, points: np.ndarray, cells: np.ndarray) -> np
         elif (values := prior.positions.get(leaf)) is not None:
             outside = points[..., at] - np.clip(points[..., at], values.min(), values.max())
             size[..., at] = np.log1p(np.abs(outside) / np.ptp(values))
-    by_name = np.argsort(np.argsort(explorer.objective.layout.names))  # where one sign must stay
+    by_name = np.argsort(
+        np.argsort(explorer.regression.parameters.layout.names)
+    )  # where one sign must stay
     minus = np.where(drawn, 1.0, 0.7) + 1e-4 * by_name
     score = np.where(phase, 0.1 * size, size + (points < 0) * minus)
     distance = _from_guess(explorer, points, cells)
@@ -92,10 +94,11 @@ def _improved(
     for _ in range(2 * len(explorer.searched) + 2):
         width = others(best[active[:64]])[0].shape[1]
         moved = []
-        for rows in np.array_split(active, -(-len(active) * width // _POINTS_AT_ONCE)):
+        for rows in np.array_split(active, -(-len(active) * width // POINTS_AT_ONCE)):
             points, steps, held = others(best[rows])
             points, costs = explorer.run(points, cells[rows], steps, held)
-            equal = costs <= (costs[:, 0] + explorer.rounding(costs[:, 0], cells[rows]))[:, None]
+            margin = explorer.regression.margin(costs[:, :1], cells[rows, None])
+            equal = (costs <= costs[:, :1]) | tie(costs, 0, costs[:, :1], margin)
             scores = np.nan_to_num(np.where(equal, score(points, cells[rows]), np.inf), nan=np.inf)
             choice = scores.argmin(axis=1)
             plainer = scores[np.arange(len(rows)), choice] < scores[:, 0] - 1e-6
@@ -107,7 +110,7 @@ def _improved(
 
 def plainest(explorer: Explorer, best: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """For each of the `best` fits, which belong to these cells, the plainest equal one."""
-    best, prior, objective = best.copy(), explorer.prior, explorer.objective
+    best, prior, objective = best.copy(), explorer.prior, explorer.runner.objective
     swaps = [
         swap
         for swap in possible_swaps(prior.roles, objective.layout, objective.projected)

@@ -1,9 +1,8 @@
 """Whether a model treats each row alone, so that rows can be fitted or predicted apart."""
 
 import functools
-from typing import Any
 
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from gdjax.problem.jaxprs import equations
 from gdjax.problem.primitives import CALLS, ELEMENTWISE
@@ -17,7 +16,7 @@ _ALONG_OTHER_AXES = frozenset({
 })  # fmt: skip
 
 
-def _shape(atom: Any) -> tuple[int, ...]:
+def _shape(atom: Var | Literal) -> tuple[int, ...]:
     return tuple(getattr(atom.aval, "shape", ()))
 
 
@@ -36,6 +35,18 @@ def _keeps_rows(equation: JaxprEqn, rows: int) -> bool:
         )
         return before == after
     return name in _ALONG_OTHER_AXES and max(given, default=0) == 1 and set(made) == {1}
+
+
+def same_steps(program: Program, other: Program) -> bool:
+    """Whether two traces of a model differ in their shapes alone."""
+
+    def steps(jaxpr: Jaxpr) -> list[object]:
+        return [
+            (e.primitive, e.params.get("y"), [str(getattr(atom, "val", "")) for atom in e.invars])
+            for e in equations(jaxpr)
+        ]
+
+    return steps(program.jaxpr) == steps(other.jaxpr)
 
 
 @functools.lru_cache(maxsize=64)

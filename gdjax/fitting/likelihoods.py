@@ -1,4 +1,4 @@
-"""Losses: what one point costs, with its slope and Gauss-Newton weight in the prediction."""
+"""Likelihoods, which users choose with `loss`: what one point costs, with its slope and weight."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 
 from gdjax.errors import Error, suggest
+from gdjax.methods.base import Numbers
 
-Terms = tuple[Array, Array, Any]
+Terms = tuple[Array, Array, Array | float]  # the cost, its slope and its Gauss-Newton weight
+_GIVE = 1e-5  # counts by which the wall at zero may give way
 
 
 def _squared(fitted: Array, y: Array, threshold: Array) -> Terms:
@@ -59,12 +61,12 @@ def _cross_entropy_of_logit(fitted: Array, y: Array, threshold: Array) -> Terms:
 
 
 @dataclass(frozen=True)
-class Loss:
+class Likelihood:
     name: str
     terms: Callable[[Array, Array, Array], Terms]
     threshold: float = 0.0  # of a robust loss, in standard deviations: 95% efficient on noise
     usual_weight: float = 1.0  # the mean that it gives to Gaussian noise, beside that of squares
-    likelihood: bool = False  # it is half a deviance, which sets the noise level itself
+    deviance: bool = False  # it is half a deviance, which sets the noise level itself
     logit: bool = False
 
     @property
@@ -72,37 +74,47 @@ class Loss:
         """The variance of least squares over this loss's own, on Gaussian noise."""
         return 0.95 if self.threshold else 1.0
 
-    def check(self, y: np.ndarray, sigma: Any) -> None:
-        if not self.likelihood:
+    def allows(self, y: Numbers) -> Numbers:
+        """For a deviance: whether these are possible counts or chances."""
+        return ~((y < 0) | ((y > 1) & (self.name != "poisson")))
+
+    def link(self, output: np.ndarray) -> np.ndarray:
+        """From the model's output to its prediction."""
+        if self.logit:
+            return np.exp(-np.logaddexp(0, -output))
+        return np.where((output < 0) & (output > -_GIVE), 0, output) if self.deviance else output
+
+    def check(self, y: np.ndarray, sigma: np.ndarray | None) -> None:
+        if not self.deviance:
             return
         if sigma is not None:
             raise Error(f"The {self.name} loss sets its own noise level. Leave out sigma.", "sigma")
         counts = self.name == "poisson"
-        if y.dtype.kind == "c" or (y < 0).any() or (not counts and (y > 1).any()):
+        if y.dtype.kind == "c" or not self.allows(y).all():
             wanted = "counts, which are not negative" if counts else "labels between 0 and 1"
             raise Error(f"The {self.name} loss needs y to hold {wanted}.", "y")
 
 
-SQUARED = Loss("squared", _squared)
-LOSSES = {
+SQUARED = Likelihood("squared", _squared)
+LIKELIHOODS = {
     loss.name: loss
     for loss in (
         SQUARED,
-        Loss("huber", _huber, threshold=1.345, usual_weight=0.960),
-        Loss("cauchy", _cauchy, threshold=2.385, usual_weight=0.878),
-        Loss("poisson", _poisson, likelihood=True),
-        Loss("binary_cross_entropy", _cross_entropy, likelihood=True),
+        Likelihood("huber", _huber, threshold=1.345, usual_weight=0.960),
+        Likelihood("cauchy", _cauchy, threshold=2.385, usual_weight=0.878),
+        Likelihood("poisson", _poisson, deviance=True),
+        Likelihood("binary_cross_entropy", _cross_entropy, deviance=True),
     )
 }
-_OF_LOGIT = Loss("binary_cross_entropy", _cross_entropy_of_logit, likelihood=True, logit=True)
+_OF_LOGIT = Likelihood("binary_cross_entropy", _cross_entropy_of_logit, deviance=True, logit=True)
 
 
-def read_loss(name: Any, logit: bool) -> Loss:
+def read_likelihood(name: Any, logit: bool) -> Likelihood:
     """Logistic regression has its own loss, which is taken of the log-odds."""
     key = "_".join(str(name).lower().replace("-", " ").split())
     key = "binary_cross_entropy" if key in ("bce", "cross_entropy") else key
-    if key not in LOSSES:
-        raise Error(f"There is no loss {name!r}. {suggest(name, LOSSES)}", "loss")
+    if key not in LIKELIHOODS:
+        raise Error(f"There is no loss {name!r}. {suggest(name, LIKELIHOODS)}", "loss")
     if logit and key not in ("squared", _OF_LOGIT.name):
         raise Error(f"Logistic regression takes the loss {_OF_LOGIT.name}, not {key}.", "loss")
-    return _OF_LOGIT if logit else LOSSES[key]
+    return _OF_LOGIT if logit else LIKELIHOODS[key]

@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from gdjax.fitting.residuals import Residuals, Rows
 from gdjax.problem.jaxprs import interpret
-from gdjax.problem.objective import Setup
+from gdjax.problem.objective import Objective
 from gdjax.problem.precision import precision
 from gdjax.problem.primitives import REARRANGING
-from gdjax.problem.program import Program
+from gdjax.problem.program import Data, Program
 
 _SAME_SIZE = frozenset({
     "neg", "abs", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "slice",
@@ -256,19 +255,17 @@ def _parts(program: Program, leaves: int) -> set[frozenset[int]]:
     return found
 
 
-def read_roles(objective: Residuals, setup: Setup) -> Roles:
-    program, leaves, rows = objective.program, len(objective.layout.shapes), Rows(*setup.data)
+def read_roles(objective: Objective, inputs: Data, heights: np.ndarray) -> Roles:
+    """`inputs` are the program's beyond the parameters, and `heights` the sizes of its output."""
+    program, leaves = objective.program, len(objective.layout.shapes)
     reader = _Reader(leaves, _parts(program, leaves))
     facts = [
         *(replace(reader.one, powers=own) for own in np.eye(leaves)),
-        *map(_constant, program.spread([None] * leaves + list(rows.inputs))[leaves:]),
+        *map(_constant, program.spread([None] * leaves + list(inputs))[leaves:]),
     ]
     with precision(objective.dtype), np.errstate(all="ignore"):
         [output] = interpret(program.jaxpr, facts, reader.rule, _constant, None)
-    y = np.abs(np.asarray(rows.y))
-    reader.equate(
-        reader.size(output), reader.one if objective.loss.logit else reader.size(np.max(y) / 2)
-    )
+    reader.equate(reader.size(output), reader.size(heights))
     # What the equations leave open stays near one.
     system = np.array([*reader.equations, *(1e-4 * np.eye(leaves, 2 * leaves + 1))])
     logs = np.linalg.lstsq(system[:, :leaves], system[:, leaves:])[0]

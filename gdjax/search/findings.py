@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gdjax import storage
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.search.grouping import Minima
+from gdjax.search.ties import tie
 
 # On simulated basins in one to six dimensions, this cuts the error of `unseen` by a third.
 _PRIOR_FINDS = 30
@@ -21,7 +22,7 @@ class RunTable(NamedTuple):
     cost: np.ndarray
     steps: np.ndarray
     status: np.ndarray
-    minimum: np.ndarray  # a row of the survey's minima, or -1
+    minimum: np.ndarray  # a row of the findings's minima, or -1
     path: np.ndarray | None = None  # (run, kept step, x and then the cost)
 
 
@@ -35,7 +36,7 @@ class Effort(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Findings:
     runs: RunTable
     minima: Minima
     effort: Effort
@@ -95,11 +96,15 @@ class Survey:
         return np.minimum.reduceat(costs, self.run_edges[:-1])
 
     @cached_property
+    def ties_for_best(self) -> np.ndarray:
+        minima, best = self.minima, self.minimum_edges[self.minima.cell]
+        return tie(minima.cost, minima.margin, minima.cost[best], minima.margin[best])
+
+    @cached_property
     def is_global(self) -> np.ndarray:
-        minima = self.minima
-        best = self.minimum_edges[minima.cell]
-        beaten = self.lowest_unfinished[minima.cell] < minima.cost[best] - minima.margin[best]
-        return ~beaten & (minima.cost - minima.cost[best] <= minima.margin + minima.margin[best])
+        """Whether each minimum ties for its cell's best, which no unfinished run undercut."""
+        floor = (self.minima.cost - self.minima.margin)[self.minimum_edges[self.minima.cell]]
+        return self.ties_for_best & ~(self.lowest_unfinished[self.minima.cell] < floor)
 
     @cached_property
     def best(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -112,16 +117,12 @@ class Survey:
         lowest = np.minimum.reduceat(costs, self.run_edges[:-1])
         ties = np.flatnonzero(costs == np.repeat(lowest, self.effort.starts))
         run = ties[np.searchsorted(ties, self.run_edges[:-1])]
-        x = self.runs.x[run]
-        cost = self.runs.cost[run]
-        status = self.runs.status[run]
-        first = first[has_minimum]
-        x[has_minimum] = self.minima.x[first]
-        cost[has_minimum] = self.minima.cost[first]
-        status[has_minimum] = Stop.CONVERGED
+        x, cost, status = self.runs.x[run], self.runs.cost[run], self.runs.status[run]
+        first, status[has_minimum] = first[has_minimum], Stop.CONVERGED
+        x[has_minimum], cost[has_minimum] = self.minima.x[first], self.minima.cost[first]
         return x, cost, status
 
-    def with_costs(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Survey":
+    def with_costs(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Findings":
         runs, minima = self.runs, self.minima
         if (cost := convert(runs.cost)) is runs.cost:
             return self
@@ -129,9 +130,28 @@ class Survey:
         if path is not None:
             path = np.concatenate([path[..., :-1], convert(path[..., -1:])], axis=-1)
         minima = minima._replace(cost=convert(minima.cost), margin=convert(minima.margin))
-        return Survey(runs._replace(cost=cost, path=path), minima, self.effort)
+        return Findings(runs._replace(cost=cost, path=path), minima, self.effort)
 
-    def with_earliest_best(self) -> "Survey":
+    def mixed(self, matrix: np.ndarray) -> "Findings":
+        """With each point multiplied by `matrix`."""
+        runs, minima, path = self.runs, self.minima, self.runs.path
+        if path is not None:
+            path = np.concatenate([path[..., :-1] @ matrix.T, path[..., -1:]], axis=-1)
+        runs = runs._replace(start=runs.start @ matrix.T, x=runs.x @ matrix.T, path=path)
+        minima = minima._replace(x=minima.x @ matrix.T, radius=minima.radius @ np.abs(matrix).T)
+        return Findings(runs, minima, self.effort)
+
+    @classmethod
+    def of_point(
+        cls, x: np.ndarray, cost: np.ndarray, status: np.ndarray, flat: np.ndarray
+    ) -> "Findings":
+        """For a row that was solved for, with no step taken."""
+        zero, found = np.zeros(1, np.int32), status == Stop.CONVERGED
+        minima = Minima(zero, x, cost, 0 * cost, 0 * x, flat, ~found).take(found)
+        runs = RunTable(x, x, cost, zero, status, zero - ~found)
+        return cls(runs, minima, Effort(zero + 1, zero, zero == 0, zero + 1))
+
+    def with_earliest_best(self) -> "Findings":
         """For one cell: the earliest run that ties for the best gives the first minimum, and the
         point that stands for it if it is flat."""
         runs = self.runs
@@ -141,17 +161,17 @@ class Survey:
         run, order = tied[0], np.arange(len(self.minima.cost))
         order[[0, runs.minimum[run]]] = runs.minimum[run], 0
         minima = self.minima.take(order)
-        if minima.flat[0] and runs.cost[run] <= minima.cost[0] + minima.margin[0]:
+        if minima.flat[0] and tie(runs.cost[run], 0, minima.cost[0], minima.margin[0]):
             minima.x[0], minima.cost[0] = runs.x[run], runs.cost[run]
         minimum = np.append(order, -1).astype(np.int32)[runs.minimum]
-        return Survey(runs._replace(minimum=minimum), minima, self.effort)
+        return Findings(runs._replace(minimum=minimum), minima, self.effort)
 
-    def of_cell(self, cell: int) -> "Survey":
+    def of_cell(self, cell: int) -> "Findings":
         rows = slice(*self.run_edges[cell : cell + 2])
         first, last = self.minimum_edges[cell : cell + 2]
-        runs: Any = [None if column is None else column[rows] for column in self.runs]
-        table, minima = RunTable(*runs), self.minima.take(slice(first, last))
-        return Survey(
+        table = RunTable(*(column[rows] for column in self.runs if column is not None))
+        minima = self.minima.take(slice(first, last))
+        return Findings(
             table._replace(minimum=np.maximum(table.minimum - np.int32(first), -1)),
             minima._replace(cell=np.zeros_like(minima.cell)),
             Effort(*(column[cell : cell + 1] for column in self.effort)),
@@ -160,14 +180,16 @@ class Survey:
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
             **storage.prefixed("runs", self.runs._asdict()),
-            **storage.prefixed("minima", self.minima._asdict()),
+            **storage.prefixed("minima", self.minima._asdict() | {"presumed": None}),
             **storage.prefixed("effort", self.effort._asdict()),
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Survey":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Findings":
         return cls(
             RunTable(**storage.under("runs", arrays)),
-            Minima(**storage.under("minima", arrays)),
+            Minima(
+                **storage.under("minima", arrays), presumed=np.zeros_like(arrays["minima.flat"])
+            ),
             Effort(**storage.under("effort", arrays)),
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdjax.fitting.draws import MOST_UNEVEN_TURNS, Prior
+from gdjax.fitting.guessing.draws import MOST_UNEVEN_TURNS, Prior
 
 _TONES = 128  # among few rows, the true tone may be far down the periodogram's list
 _OVERSAMPLING = 4

@@ -2,23 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from gdjax.errors import Error, suggest
 from gdjax.fitting import models
 from gdjax.fitting.dataset import Dataset, read_variable, split_x
 from gdjax.fitting.models import Weighted
+from gdjax.methods.base import Numbers
 from gdjax.problem.formula import Formula, parse
 
-Model = tuple[Formula, ...] | Callable[..., Any]
+Definition = tuple[Formula, ...] | Callable[..., Any]
 
 
-def read_model(model: Any) -> tuple[Model, str, Any]:
+def read_model(model: Any) -> tuple[Definition, str, object]:
     """The model, its title, and plain data that makes it again (None for the user's own code)."""
     spec = model
     if model is models.polynomial:
@@ -47,7 +49,7 @@ def read_model(model: Any) -> tuple[Model, str, Any]:
     return model, name, built_in
 
 
-def formula_names(model: Model) -> list[str] | None:
+def formula_names(model: Definition) -> list[str] | None:
     if not isinstance(model, tuple):
         return None
     return list(dict.fromkeys(name for formula in model for name in formula.names))
@@ -83,8 +85,10 @@ def _signature(function: Callable[..., Any], guess: Any) -> tuple[list[str], int
 
 
 @dataclass(frozen=True)
-class Curve:
-    model: Model
+class Model:
+    definition: Definition
+    title: str = field(compare=False)
+    spec: object = field(compare=False)  # plain data that makes it again, if there is any
     parameters: tuple[str, ...]
     variables: tuple[str, ...]  # as the model knows them
     columns: tuple[str, ...]  # the same, as the data names them
@@ -93,38 +97,44 @@ class Curve:
     positional: int = 0
 
     @classmethod
-    def of(cls, model: Model, seen: Dataset, guess: Any) -> "Curve":
-        columns, wide = tuple(seen.x), seen.y.ndim == 2
+    def of(cls, known: tuple[Definition, str, object], data: Dataset, guess: Any) -> "Model":
+        """`known` is from `read_model`."""
+        model = known[0]
+        columns, wide = tuple(data.x), data.y.ndim == 2
         if isinstance(model, Weighted):
-            shape = seen.x[columns[0]].shape if len(columns) == 1 else (len(seen.y), len(columns))
-            names = model.parameters(None if seen.form == "array" else columns, shape)
-            return cls(model, tuple(names), columns, columns, seen.form, wide)
+            shape = data.x[columns[0]].shape if len(columns) == 1 else (len(data.y), len(columns))
+            names = model.parameters(None if data.form == "array" else columns, shape)
+            return cls(*known, tuple(names), columns, columns, data.form, wide)
         if (found := formula_names(model)) is None:
             names, positional = _signature(model, guess)  # type: ignore[arg-type]
-            return cls(model, tuple(names), columns, columns, seen.form, wide, positional)
+            return cls(*known, tuple(names), columns, columns, data.form, wide, positional)
         variables = columns = tuple(name for name in columns if name in found)
-        if not variables and len(seen.x) == 1 and seen.form != "dict" and "x" in found:
-            variables, columns = ("x",), tuple(seen.x)
+        if not variables and len(data.x) == 1 and data.form != "dict" and "x" in found:
+            variables, columns = ("x",), tuple(data.x)
         if not variables:
             raise Error(
-                f"The formula uses none of the variables ({', '.join(seen.x)}). Write it in terms "
+                f"The formula uses none of the variables ({', '.join(data.x)}). Write it in terms "
                 f"of those, or name your own: x={{'{found[-1] if found else 't'}': values}}.",
                 "model",
             )
         names = [name for name in found if name not in variables]
-        return cls(model, tuple(names), variables, columns, seen.form, wide)
+        return cls(*known, tuple(names), variables, columns, data.form, wide)
 
     @property
     def logit(self) -> bool:
-        return isinstance(self.model, Weighted) and self.model.logit
+        return isinstance(self.definition, Weighted) and self.definition.logit
 
-    def inputs(self, x: Any, seen: Dataset) -> tuple[list[np.ndarray], bool]:
-        """New values of the variables, shaped like those `seen`; and whether x was one row."""
-        (given, form), like = split_x(x), [seen.x[name] for name in self.columns]
+    @property
+    def is_own_code(self) -> bool:
+        return self.spec is None and not isinstance(self.definition, Weighted)
+
+    def inputs(self, x: Any, data: Dataset) -> tuple[list[np.ndarray], bool]:
+        """New values of the variables, shaped like those of `data`; and whether x was one row."""
+        (given, form), like = split_x(x), [data.x[name] for name in self.columns]
 
         def read(values: Any, name: str) -> np.ndarray:
-            numbers, origin = read_variable(values, seen.origins.get(name))
-            if origin and name not in seen.origins:
+            numbers, origin = read_variable(values, data.origins.get(name))
+            if origin and name not in data.origins:
                 raise Error(f"{name} was fitted as numbers, and is now dates. Give numbers.", "x")
             return numbers
 
@@ -151,13 +161,13 @@ class Curve:
         lone = arrays[0].ndim < like[0].ndim
         return [array[None] if lone else array for array in arrays], lone
 
-    def matrix(self, x: Sequence[Any]) -> Any:
+    def matrix(self, x: Sequence[Numbers]) -> Numbers:
         xp = np if isinstance(x[0], np.ndarray) else jnp
         return x[0] if len(x) == 1 else xp.stack(list(x), axis=1)
 
-    def __call__(self, x: Sequence[Any], values: Mapping[str, Any]) -> Any:
+    def __call__(self, x: Sequence[Numbers], values: Mapping[str, Array]) -> Any:
         """The model's output; for logistic regression, its log-odds."""
-        model = self.model
+        model = self.definition
         if isinstance(model, Weighted):
             return model.total(self.matrix(x), [values[name] for name in self.parameters])
         if isinstance(model, tuple):
@@ -176,15 +186,15 @@ class Curve:
             else output
         )
 
-    def _for_formula(self, column: Any) -> Any:
+    def _for_formula(self, column: Numbers) -> Numbers:
         if column.ndim == 2 and not self.wide:
             return column[:, 0] if column.shape[1] == 1 else column.T  # so x[0] is a column
         # Against several columns of y, an array parameter then has an entry for each.
-        joint = column.ndim == 1 and self.wide and len(self.model) == 1  # type: ignore[arg-type]
+        joint = column.ndim == 1 and self.wide and len(self.definition) == 1  # type: ignore[arg-type]
         return column[:, None] if joint else column
 
 
-def conformed(output: Any, shape: tuple[int, ...]) -> Any:
+def conformed(output: Any, shape: tuple[int, ...]) -> Array:
     """The model's output in the `shape` of y. Only a curve that all columns share is broadcast."""
     found = jnp.shape(output)
     if found == shape:

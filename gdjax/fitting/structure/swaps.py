@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdjax.fitting.roles import Roles
+from gdjax.fitting.structure.roles import Roles
 from gdjax.problem.layout import Layout
 
 _MOST_PARAMETERS, _MOST_UNLIKE = 64, 3

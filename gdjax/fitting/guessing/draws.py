@@ -3,16 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.roles import Roles
-from gdjax.problem.region import OPEN
+from gdjax.fitting.structure.roles import Roles
+from gdjax.problem.bounds import read_limits
+from gdjax.problem.region import OPEN, read_scale
 
 _MOST_TURNS, _MOST_SPANS, _MOST_ALIASES = 1e5, 1e3, 30
 MOST_UNEVEN_TURNS = 1 << 16  # rows at uneven times have no highest frequency, so this stands in
+_LOG_RATIO = 100  # limits further apart are drawn between by decades
 _MOST_VALUES = 4096  # of a variable, to draw among
 # In chi-square, what a wave beyond the rows' resolution must gain: three sigma, and more for each
 # factor of e, since among so many frequencies some always fit the noise.
@@ -45,12 +47,14 @@ class Prior:
     log: np.ndarray  # between finite limits, it is spread over decades
 
     @classmethod
-    def of(
-        cls, regression: Regression, low: np.ndarray, high: np.ndarray, log: np.ndarray
-    ) -> "Prior":
+    def of(cls, regression: Regression, region: Any, scale: Any) -> "Prior":
+        parameters = regression.parameters
+        low, high = read_limits(region, parameters.layout, "region")
+        low, high = np.maximum(low, parameters.low), np.minimum(high, parameters.high)
+        log = read_scale(scale, (low > 0) & (_LOG_RATIO * low < high), low, parameters.layout)
         columns = [column for x in regression.x for column in np.real(x).reshape(len(x), -1).T[:8]]
         variables = [_thinned(values) for values in map(np.unique, columns) if len(values) > 1]
-        leaf = regression.parameters.layout.leaf_of_entries
+        leaf = parameters.layout.leaf_of_entries
         return cls(regression.roles, leaf, variables or [np.array([0.0, 1.0])], low, high, log)
 
     @property

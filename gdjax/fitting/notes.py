@@ -1,47 +1,60 @@
 """What to doubt about a fit, and what to try next."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gdjax.errors import counted
+from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.outliers import outlying_rows
+from gdjax.fitting.result import FitResult
 from gdjax.methods.base import Stop
-from gdjax.report.summary import counted
 from gdjax.search.notes import listed
 
+if TYPE_CHECKING:
+    from gdjax.fitting.fit import Fit
+
 _RIVAL = 4.0  # in chi-square: about the 95% level for one parameter
+_REWRITTEN = 1e-4  # in chi-square: nearer fits are one, with terms swapped or signs flipped
 _MOST_ROWS = 5  # that a note names
+_FEWEST_DOF = 8  # with fewer, residuals tell too little to warn of
+_FAINT_R2 = 0.3  # below it, a fit is tested against noise
+_LUCK, _LUCK_EACH = 10, 4  # the chi-square that a search gains on noise, and for each parameter
+_ALIKE, _CHANCE = 0.3, 3  # a correlation of neighbours that matters, and standard errors above it
+_LOW_CHI2, _HIGH_CHI2 = 0.1, 3  # for each degree of freedom: sigma is off by a factor near two
+_LOW_COUNTS, _SURE = 1.2, 4  # they raise a true model's deviance so much; standard errors above it
+_KURTOSIS = 3  # of Gaussian noise; only a larger one is worth looking for outliers
+_LONE_SHARE, _FEWEST_BESIDE = 0.7, 11  # of the greatest kurtosis, which one lone value gives
 
 
-def rivals(fit: Any) -> np.ndarray:
+def rivals(fit: "Fit") -> np.ndarray:
     """Rows of the search's minima that differ from the best, yet fit about as well."""
-    survey, setting = fit.search.survey, fit.setting
-    likelihood = setting.loss in ("poisson", "binary_cross_entropy")
-    worse = (survey.minima.cost - fit.cost) * fit.estimates.count[0] * (1 + likelihood)
+    findings, description = fit.search.findings, fit.description
+    likelihood = description.loss in ("poisson", "binary_cross_entropy")
+    worse = (findings.minima.cost - fit.cost) * fit.estimates.count[0] * (1 + likelihood)
     worse = worse / fit.estimates.variance[0]
-    # Fits of one cost are one fit with its terms swapped or its signs flipped.
-    return np.flatnonzero((worse > 1e-4) & (worse < _RIVAL) & ~survey.is_global)
+    return np.flatnonzero((worse > _REWRITTEN) & (worse < _RIVAL) & ~findings.is_global)
 
 
-def _not_finite(fit: Any) -> str:
-    setting, estimates = fit.setting, fit.estimates
-    slopes, fitted = fit.fitting.user.linearized(estimates.values[0])
-    each, present = setting.count // len(setting.seen.y), fit.fitting.user.present > 0
-    guessed = not np.isnan(fit.fitting.user.parameters.guess).all()
+def _not_finite(fit: "Fit") -> str:
+    description, regression, best = fit.description, fit.problem.regression, fit.estimates.point[0]
+    slopes, fitted = fit.problem.linearized(best, np.ones(len(best)), regression.data)
+    each, present = description.count // len(description.data.y), regression.observations.present
+    guessed = regression.parameters.guessed
     for value in np.flatnonzero(~np.isfinite(fitted) & present)[:1]:
         mend = "Try another guess." if guessed else "Leave that row out, or rewrite the model."
-        return f"The model is not finite at {setting.seen.place(value // each)}. {mend}"
+        return f"The model is not finite at {description.data.place(value // each)}. {mend}"
     for value, at in np.argwhere(~np.isfinite(slopes) & present[..., None])[:1]:
-        place = setting.seen.place(value // each)
+        place = description.data.place(value // each)
         return f"The derivative in {fit.names[at]} is not finite at {place}."
     where = "at the guess" if guessed else "at any start"
-    return f"The {setting.loss} loss is not finite {where}, whose predictions it rules out."
+    return f"The {description.loss} loss is not finite {where}, whose predictions it rules out."
 
 
-def _failure(fit: Any) -> list[str]:
-    setting, estimates, settings = fit.setting, fit.estimates, fit.search.settings
+def _failure(fit: "Fit") -> list[str]:
+    description, estimates, settings = fit.description, fit.estimates, fit.search.settings
     status = estimates.status[0]
-    if setting.loss == "binary_cross_entropy" and status in (Stop.DIVERGED, Stop.STALLED):
+    if description.loss == "binary_cross_entropy" and status in (Stop.DIVERGED, Stop.STALLED):
         return [
             "There is no finite best fit: the classes separate, so the coefficients grow for ever."
         ]
@@ -49,12 +62,12 @@ def _failure(fit: Any) -> list[str]:
         return [_not_finite(fit)]
     if settings["first_order"]:
         return [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    notes, cut_short = [], status == Stop.MAX_STEPS and fit.fitting.options.max_steps is not None
+    notes, cut_short = [], status == Stop.MAX_STEPS and fit.problem.options.max_steps is not None
     loose = ~(estimates.stderr[0] < np.abs(estimates.values[0])) & ~estimates.at_bound[0]
     if settings["method"] == "direct":
         notes.append("Rounding has wiped out one of the model's terms.")
     elif status == Stop.DIVERGED or (loose.any() and status != Stop.CONVERGED and not cut_short):
-        names = f" in {listed(setting.layout, loose)}" * bool(loose.any())
+        names = f" in {listed(description.layout, loose)}" * bool(loose.any())
         verdict = "There is" if status == Stop.DIVERGED else "There may be"
         notes.append(
             f"{verdict} no finite best fit: the cost keeps falling or levels off{names}. Fix or"
@@ -62,96 +75,90 @@ def _failure(fit: Any) -> list[str]:
         )
     else:
         notes += [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    for name in [name for name in setting.seen.far_from_origin if name in setting.variables][:1]:
-        origin = np.real(setting.seen.x[name]).min()
+    for name in [
+        name for name in description.data.far_from_origin if name in description.variables
+    ][:1]:
+        origin = np.real(description.data.x[name]).min()
         sign = "+" if origin < 0 else "-"
         notes.append(
             f"{name} lies far from zero, which can put the best fit beyond the range or the digits"
             f" of a float. Move its origin: fit against {name} {sign} {abs(origin):.10g}."
         )
-    if settings["method"] != "direct" and not np.isnan(fit.fitting.user.parameters.guess).all():
+    if settings["method"] != "direct" and fit.problem.regression.parameters.guessed:
         notes.append("Check that the model suits the data. Without a guess, gdjax searches widely.")
     return notes
 
 
-def _outliers(fit: Any) -> list[str]:
-    seen, estimates, loss = fit.setting.seen, fit.estimates, fit.setting.loss
+def _outliers(fit: "Fit") -> list[str]:
+    data, estimates, loss = fit.description.data, fit.estimates, fit.description.loss
     if loss == "binary_cross_entropy" or not estimates.has_noise[0]:
         return []
 
     def misfits() -> np.ndarray:
         if loss == "poisson":  # Anscombe's transform evens out the noise
-            return np.sqrt(seen.y + 0.375) - np.sqrt(seen.y - fit.residuals + 0.375)
-        return fit.residuals / (1 if seen.sigma is None else seen.sigma)
+            return np.sqrt(data.y + 0.375) - np.sqrt(data.y - fit.residuals + 0.375)
+        return fit.residuals / (1 if data.sigma is None else data.sigma)
 
-    # Gaussian noise has a kurtosis of 3. Only a larger one is worth predictions.
-    peaked = estimates.peaked[0] > 3 + min(2, 15 / estimates.count[0] ** 0.5)
-    rows = outlying_rows(seen, misfits if peaked else None)
-    if loss == "poisson":  # a lone count among zeros is no outlier
-        rows = (
-            rows[np.abs(misfits()[rows]).reshape(len(rows), -1).max(axis=1) > 2]
-            if rows.size
-            else rows
-        )
+    peaked = estimates.peaked[0] > _KURTOSIS + min(2, _CHANCE * (24 / estimates.count[0]) ** 0.5)
+    rows = outlying_rows(data, misfits if peaked else None)
+    if loss == "poisson" and rows.size:  # a lone count among zeros is no outlier
+        rows = rows[np.abs(misfits()[rows]).reshape(len(rows), -1).max(axis=1) > 2]
     if not rows.size:
         return []
-    value = f" ({seen.y[rows[0]]:.6g})" if seen.y.ndim == 1 else ""
-    more = [seen.place(row).partition(" (")[0].partition(" of ")[0] for row in rows[1:_MOST_ROWS]]
+    value = f" ({data.y[rows[0]]:.6g})" if data.y.ndim == 1 else ""
+    more = [data.place(row).partition(" (")[0].partition(" of ")[0] for row in rows[1:_MOST_ROWS]]
     also = f", and so in {', '.join(more)}{', ...' * (len(rows) > _MOST_ROWS)}" * bool(more)
-    mend = (
-        ""
-        if loss in ("huber", "cauchy")
-        else " If that is a mistake or a code, leave it out, or use loss='cauchy'."
-    )
-    return [f"{seen.y_name} is far from the rest in {seen.place(rows[0])}{value}{also}.{mend}"]
+    mend = " If that is a mistake or a code, leave it out, or use loss='cauchy'."
+    mend *= loss not in ("huber", "cauchy")
+    return [f"{data.y_name} is far from the rest in {data.place(rows[0])}{value}{also}.{mend}"]
 
 
-def left_out(seen: Any) -> list[str]:
-    notes = list(seen.doubts)
-    if seen.gaps is not None:
+def left_out(data: Dataset) -> list[str]:
+    notes = list(data.doubts)
+    if data.gaps is not None:
         notes.append(
-            f"{counted(int(seen.gaps.sum()), 'empty cell was', 'empty cells were')} left out."
+            f"{counted(int(data.gaps.sum()), 'empty cell was', 'empty cells were')} left out."
         )
-    if seen.left_out:
+    if data.left_out:
         notes.append(
-            f"{counted(seen.left_out, 'row was', 'rows were')} left out for an empty cell."
+            f"{counted(data.left_out, 'row was', 'rows were')} left out for an empty cell."
         )
     return notes
 
 
-def _doubts(found: Any) -> dict[str, np.ndarray]:
+def _doubts(found: FitResult) -> dict[str, np.ndarray]:
     """For each warning that one fit and many share, the data sets to which it applies."""
-    setting, estimates = found.setting, found.estimates
+    description, estimates = found.description, found.estimates
     count, dof, r2 = estimates.count, estimates.dof, estimates.r2
-    counts, labels = (setting.loss == name for name in ("poisson", "binary_cross_entropy"))
-    noisy = estimates.success & (dof > 8) & estimates.has_noise & (not labels)
+    counts, labels = (description.loss == name for name in ("poisson", "binary_cross_entropy"))
+    noisy = estimates.success & (dof > _FEWEST_DOF) & estimates.has_noise & (not labels)
     with np.errstate(all="ignore"):
         reduced, gain = estimates.chi2 / dof, -count * np.log1p(-r2)
-    has_chi2 = setting.seen.sigma is not None and setting.loss == "squared"
-    # A search for a peak or a tone gains about this much on noise alone.
-    by_chance = (r2 < 0.3) & (gain < 10 + 4 * (count - dof)) & (count - dof > 1)
+    allowed = _LOW_COUNTS * dof + _SURE * np.sqrt(2 * np.maximum(dof, 1))
+    has_chi2 = description.data.sigma is not None and description.loss == "squared"
+    by_chance = (r2 < _FAINT_R2) & (gain < _LUCK + _LUCK_EACH * (count - dof)) & (count - dof > 1)
     return {
-        "nothing": noisy & by_chance & (not setting.in_basis and setting.loss == "squared"),
-        "pattern": noisy & (estimates.neighbours > 0.3 + 3 / np.sqrt(np.maximum(count, 1))),
-        "sigma": noisy & has_chi2 & ~((reduced > 0.1) & (reduced < 3)),
-        # Low counts raise the deviance of a true model by up to a sixth.
-        "deviance": estimates.success
-        & counts
-        & (estimates.chi2 > 1.2 * dof + 4 * np.sqrt(2 * np.maximum(dof, 1))),
+        "nothing": noisy & by_chance & (not description.in_basis and description.loss == "squared"),
+        "pattern": noisy
+        & (estimates.neighbours > _ALIKE + _CHANCE / np.sqrt(np.maximum(count, 1))),
+        "sigma": noisy & has_chi2 & ~((reduced > _LOW_CHI2) & (reduced < _HIGH_CHI2)),
+        "deviance": estimates.success & counts & (estimates.chi2 > allowed),
     }
 
 
-def _overdispersion(fit: Any) -> float:
+def _overdispersion(fit: "Fit") -> float:
     """The counts' variance over their mean, if Dean and Lawless's (1989) test finds it above 1."""
-    y = fit.setting.seen.y
+    y = fit.description.data.y
     total, squares = np.nansum(y), np.nansum(y**2) - fit.rss
     return fit.rss / total if fit.rss - total > max(5 * np.sqrt(2 * squares), total / 3) else 0
 
 
-def about_fits(fits: Any) -> list[str]:
+def about_fits(fits: FitResult) -> list[str]:
     estimates, doubts = fits.estimates, _doubts(fits)
-    lone = estimates.success & (estimates.count > 11) & estimates.has_noise
-    lone &= (estimates.peaked > 0.7 * estimates.count) & (fits.setting.loss == "squared")
+    lone = estimates.success & (estimates.count > _FEWEST_BESIDE) & estimates.has_noise
+    lone &= (estimates.peaked > _LONE_SHARE * estimates.count) & (
+        fits.description.loss == "squared"
+    )
     loose = estimates.success & estimates.undetermined.any(axis=1)
     warnings = {
         "the model explains no more than noise would. Check the guess": doubts["nothing"],
@@ -170,12 +177,12 @@ def about_fits(fits: Any) -> list[str]:
     return notes
 
 
-def about_fit(fit: Any) -> list[str]:
-    setting, estimates = fit.setting, fit.estimates
+def about_fit(fit: "Fit") -> list[str]:
+    description, estimates = fit.description, fit.estimates
     notes = [] if fit.success else _failure(fit)
 
     def named(flags: np.ndarray) -> str:
-        return listed(setting.layout, flags[0])
+        return listed(description.layout, flags[0])
 
     if estimates.undetermined.any() and estimates.status[0] not in (Stop.NON_FINITE, Stop.DIVERGED):
         step = " For the place of a step, interval(method='profile') gives a range."
@@ -183,20 +190,20 @@ def about_fit(fit: Any) -> list[str]:
             f"The data do not determine {named(estimates.undetermined)}: the model has no gradient "
             "there, or only a combination counts. Hold one with fixed, or rewrite the model."
             + step
-            * (not fit.fitting.user.trace.program.smooth)
+            * (not fit.problem.regression.trace.program.smooth)
         )
     if estimates.at_bound.any():
         notes.append(f"At a bound, with no ordinary error: {named(estimates.at_bound)}.")
     # In a basis, no one parameter lies at the loss's own bound.
-    if fit.success and setting.in_basis and setting.loss == "poisson":
-        fitted = fit.fitting.predictions(estimates.point, fit.fitting.user)[0]
-        for row in np.nonzero(fitted.reshape(len(setting.seen.y), -1) < 0)[0][:1]:
+    if fit.success and description.in_basis and description.loss == "poisson":
+        fitted = fit.problem.predictions(estimates.point, description.data)[0]
+        for row in np.nonzero(fitted.reshape(len(description.data.y), -1) < 0)[0][:1]:
             notes.append(
-                f"The fit predicts a count of zero at {setting.seen.place(row)}, and its errors"
+                f"The fit predicts a count of zero at {description.data.place(row)}, and its errors"
                 " take that as exact. Use interval(method='profile')."
             )
     if fit.success and (others := rivals(fit)).size:
-        minima = fit.search.survey.minima
+        minima = fit.search.findings.minima
         point = minima.x[others[0]][:8]
         values = ", ".join(
             f"{name} = {value:.4g}" for name, value in zip(fit.names, point, strict=False)
@@ -208,7 +215,7 @@ def about_fit(fit: Any) -> list[str]:
     notes += _outliers(fit)
     doubts = {name: flags[0] for name, flags in _doubts(fit).items()}
     if doubts["nothing"]:
-        guessed = not np.isnan(fit.fitting.user.parameters.guess).all()
+        guessed = fit.problem.regression.parameters.guessed
         notes.append(
             "The model explains no more than noise would, so do not trust these values. "
             + ("Check the guess, or leave it out." if guessed else "Bounds can narrow the search.")
@@ -229,10 +236,10 @@ def about_fit(fit: Any) -> list[str]:
             " fit. The model misses something, or the counts vary more than Poisson's do, so the"
             " errors are too small."
         )
-    elif fit.success and setting.loss == "poisson" and (ratio := _overdispersion(fit)):
+    elif fit.success and description.loss == "poisson" and (ratio := _overdispersion(fit)):
         notes.append(
             f"The counts vary {ratio:.2g} times as much as Poisson's, so the errors are too small."
         )
-    if fit.dof <= 0 and not setting.known_noise:
+    if fit.dof <= 0 and not description.known_noise:
         notes.append("There are no more points than parameters, so errors cannot be estimated.")
-    return notes + left_out(setting.seen) + fit.search.problem_notes
+    return notes + left_out(description.data) + fit.search.problem_notes

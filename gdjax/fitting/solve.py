@@ -1,0 +1,126 @@
+"""Carrying out a fit of any number of cells: find starts, descend, judge, and estimate errors."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gdjax.engine.compiled import meanwhile
+from gdjax.errors import Error
+from gdjax.fitting import starts, uncertainty
+from gdjax.fitting.basis import Basis
+from gdjax.fitting.direct import LinearSystem
+from gdjax.fitting.estimates import Estimates
+from gdjax.fitting.finite import RunsOff, near_the_origin
+from gdjax.fitting.lowest import lowest_ends
+from gdjax.fitting.problem import FitProblem
+from gdjax.fitting.residuals import Rows
+from gdjax.methods.base import Stop
+from gdjax.problem.objective import Setup
+from gdjax.search import certify
+from gdjax.search.findings import Findings
+from gdjax.search.plan import Plan
+from gdjax.search.result import Result
+
+_SHOWN_ERRORS = 5  # standard errors, within which figures show the cost
+_EXACT = 1e-9  # of a parameter's size; a smaller error is rounding
+
+
+class Solution(NamedTuple):
+    estimates: Estimates
+    threshold: float = 1.0  # that a robust loss took in the first cell
+    # In the user's units, unless standardized ones were asked for. Many data sets keep no runs.
+    findings: Findings | None = None
+    plan: Callable[[], Plan] | None = None
+
+    def search(self) -> Result:
+        assert self.plan is not None and self.findings is not None
+        return Result.of(self.plan(), self.findings)
+
+
+def _shown(problem: FitProblem, found: Estimates, first: np.ndarray, threshold: float) -> Plan:
+    """The plan from the starts `first`, whose figures show the surroundings of the best fit."""
+    regression = problem.working if problem.standardize else problem.regression
+    plan = problem.plan(regression, regression.with_threshold(threshold), first)
+    best, errors, region = found.values[0], found.stderr[0], plan.problem.region
+    if problem.standardize:
+        best, errors = found.point[0], np.diagonal(found.spread[0]) ** 0.5 * found.point_unit[0]
+    usable = (errors > _EXACT * region.unit) & (errors < np.inf) & (found.status == Stop.CONVERGED)
+    half = np.where(usable, _SHOWN_ERRORS * errors, region.unit / 2)
+    region = replace(region, low=best - half, high=best + half, guessed=~region.guessed)
+    choice = replace(plan.choice, name="direct") if problem.direct else plan.choice
+    return replace(plan, problem=replace(plan.problem, region=region), choice=choice)
+
+
+def _directly(problem: FitProblem, basis: Basis) -> Solution:
+    regression, status = problem.regression, np.zeros(1, np.int8)
+    system = LinearSystem.of(regression, basis)
+    point, values, errors = system.fitted(regression)
+    if errors.undetermined.any() and regression.data.far_from_origin:
+        easy = near_the_origin(regression)
+        with contextlib.suppress(Error):  # the model may not be finite there
+            blind = LinearSystem.of(easy, Basis.of(easy, False, problem.hardware(True))).solve()[2]
+            status[regression.size - len(blind) > errors.rank] = Stop.STALLED  # lost to rounding
+    found = Estimates.of(problem, point, errors, status, status == 0, system.level, values)
+    x = point if problem.standardize else values
+    findings = Findings.of_point(x, found.cost, status, found.undetermined.max(axis=1))
+    return Solution(found, 1.0, findings, functools.partial(_shown, problem, found, x, 1.0))
+
+
+def descend_from(
+    problem: FitProblem, points: np.ndarray, setup: Setup, cells: range = range(1), swept: int = 1
+) -> Solution:
+    """From what `find_starts` gave. In a sweep, for some `cells` of the `swept` options."""
+    working, findings = problem.working, None
+    plan = problem.plan(working, setup, np.nan_to_num(points[0]) if len(points) > 1 else points[0])
+    runner = plan.runner(swept * working.cells, problem.progress)
+    with meanwhile(functools.partial(uncertainty.prepare, runner)):
+        if working.cells > 1:
+            x, status, errors = lowest_ends(runner, working, points, plan.choice.automatic)
+            x[status == Stop.NON_FINITE], success = np.nan, status == Stop.CONVERGED
+        else:
+            findings = plan.search(runner, cells, RunsOff(working))
+            if swept == 1:  # the plainest fit is the first start
+                findings = findings.with_earliest_best()
+            x, status = findings.best[0].astype(float), findings.best[2]
+            success = np.bincount(findings.minima.cell, findings.is_global, len(cells)) > 0
+            unit = working.units(np.nan_to_num(x))
+            errors = uncertainty.estimate(runner, x, unit, np.zeros(len(x), int))
+    found = Estimates.of(problem, x, errors, status, success, working.level)
+    if findings is None:
+        return Solution(found)
+    if problem.basis is not None and not problem.standardize:
+        findings = findings.mixed(problem.basis.mixing)
+    threshold = float(Rows(*setup.data).threshold * working.level[0])
+    shown = functools.partial(_shown, problem, found, findings.runs.start, threshold)
+    return Solution(found, threshold, findings, shown)
+
+
+def _prepare_checks(problem: FitProblem) -> list[Callable[[], None]]:
+    """What follows a search for starts is compiled during it."""
+    runner = problem.working.runner(problem.hardware(False))
+    checks = (functools.partial(check.prepare, runner) for check in (certify, uncertainty))
+    return [runner.prepare_descent, *checks] * (problem.automatic and problem.working.cells == 1)
+
+
+def solve(problem: FitProblem) -> Solution:
+    with np.errstate(all="ignore"):  # failed fits are reported by status
+        if problem.basis is not None and problem.direct:
+            return _directly(problem, problem.basis)
+        with meanwhile(*_prepare_checks(problem)):
+            found = starts.find_starts(problem)
+        first = descend_from(problem, *found)
+        old, regression = first.estimates, problem.regression
+        failed = np.flatnonzero(~old.success)
+        failed = failed[regression.observations.of_cells(failed).sound(regression.size)]
+        if not failed.size or (again := starts.second_try(problem, failed)) is None:
+            return first
+        new = (second := descend_from(again, *starts.find_starts(again))).estimates
+        better = new.success | (old.status[failed] == Stop.NON_FINITE)
+        better &= ~(new.cost > old.cost[failed])
+        if regression.cells == 1:
+            return second if better[0] else first
+        return Solution(old.with_rows(failed[better], new, better))

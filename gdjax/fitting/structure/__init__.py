@@ -1,0 +1,1 @@
+"""What a model's traced program says about it, before any fitting."""

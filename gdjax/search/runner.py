@@ -1,0 +1,152 @@
+"""An objective, its inputs, a method and some hardware: all that a search asks of the engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from gdjax.engine.descend import descend, host_loop_for
+from gdjax.engine.evaluate import evaluate
+from gdjax.engine.hardware import Hardware
+from gdjax.engine.lane import Ends
+from gdjax.methods.base import Method, Stop, default_tol
+from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
+from gdjax.methods.lm import LevenbergMarquardt
+from gdjax.problem.cells import at_cells, put_rows
+from gdjax.problem.objective import Objective, Setup
+from gdjax.progress import Progress
+from gdjax.search.budget import Budget, affordable
+
+Cost = TypeVar("Cost", bound=Objective, covariant=True)
+Found = TypeVar("Found")
+_POLISH_STEPS = 2000  # a kink takes hundreds
+_STRAGGLER_SHARE, _FEWEST_TRIALS = 1 / 64, 200  # of the budget, for one polish; and at least
+_CPU_LANES = 16  # that wait for the longest of a few runs; a fixed count keeps results the same
+_HOST_WORK = 300  # NumPy's share of evaluating one parameter of one point
+_BEST_SHARE, _FEWEST_BEST = 16, 4  # one in so many of a scout's ends counts among its best
+
+
+def _cost(objective: Objective, x: Array, setup: Setup) -> Array:
+    return objective.value(x, setup)
+
+
+def _lacks_derivative(value: np.ndarray, derivative: np.ndarray) -> np.ndarray:
+    """Both have a row a point; a vector of values goes with the derivative's last axis."""
+    lacking = ~np.isfinite(derivative) & np.isfinite(value)[:, None]
+    return lacking.any(axis=tuple(range(1, lacking.ndim)))
+
+
+@dataclass(frozen=True)
+class Runner(Generic[Cost]):
+    """It holds the only fallback on differences: for the points where a derivative is NaN."""
+
+    objective: Cost
+    setup: Setup
+    method: Method
+    hardware: Hardware
+    budget: Budget | None = None  # which it charges with all that it does
+    scouting: bool = False  # only its best ends matter, and wild starts overflow now and then
+
+    @property
+    def step_work(self) -> int:
+        objective = self.objective
+        by_differences = objective.patched or objective.mode == "differences"
+        evaluations = 3 + 3 * objective.size * by_differences
+        return evaluations * objective.operations + 4 * self.method.state_size(objective.size) + 100
+
+    def given(self, **numbers: Any) -> Self:
+        """With these fields of the setup changed."""
+        return replace(self, setup=self.setup._replace(**numbers))
+
+    def bounds(self, cell: np.ndarray) -> np.ndarray:
+        """(side, point, parameter), for points in these cells."""
+        sides = np.empty((2, len(cell), self.objective.size), self.objective.dtype)
+        sides[0], sides[1] = at_cells(self.setup.low, cell), at_cells(self.setup.high, cell)
+        return sides
+
+    def _on_differences(self) -> Self:
+        return replace(self, objective=self.objective.with_patches())
+
+    def _inputs(self) -> tuple[Cost, Setup]:
+        return self.objective.padded(self.setup)
+
+    def descend(
+        self, starts: np.ndarray, unit: np.ndarray, cell: np.ndarray, record: int = 0
+    ) -> Ends:
+        """Run from each start. Runs that meet a NaN derivative start again on differences."""
+        ends = descend(self.method, *self._inputs(), starts, unit, cell, self.hardware, record)
+        if self.budget is not None:
+            trials = np.maximum(ends.trials, ends.steps + 1.0)
+            np.maximum.at(longest := np.zeros(len(self.budget.spent)), cell, trials)
+            self.budget.charge(cell, trials * self.step_work)
+            self.budget.charge(np.arange(len(longest)), longest * _CPU_LANES * self.step_work)
+        if not (stuck := ends.status == Stop.NO_GRADIENT).any():
+            return ends
+        best = np.argsort(ends.cost)[: max(_FEWEST_BEST, len(stuck) // _BEST_SHARE)]
+        if self.objective.patched or (self.scouting and 2 * stuck[best].sum() <= len(best)):
+            ends.status[stuck] = Stop.NON_FINITE
+        else:
+            again = starts[stuck], np.broadcast_to(unit, starts.shape)[stuck], cell[stuck]
+            put_rows(ends, stuck, self._on_differences().descend(*again, record))
+        return ends
+
+    def polish(self, starts: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Ends:
+        """Descend until rounding stops it, by a method that needs no tuning."""
+        method, dtype = self.method, self.objective.dtype
+        if not isinstance(method, LevenbergMarquardt):
+            method = quasi_newton(self.objective.size, method.bounded)
+        # Among very many parameters, rounding always moves some by more than the finest tolerance.
+        power = 1.5 if self.objective.size <= LARGEST_DENSE else 1.25
+        tol = np.asarray(default_tol(dtype) ** power, dtype)
+        fine = self.given(tol=tol, step_tol=None, max_steps=np.int32(_POLISH_STEPS), method=())
+        if self.budget is not None:
+            most = affordable(_CPU_LANES * self.step_work, _STRAGGLER_SHARE, _FEWEST_TRIALS, 2**30)
+            fine = fine.given(max_trials=np.int32(most))
+        quiet = replace(self.hardware, progress=Progress())
+        return replace(fine, method=method, hardware=quiet).descend(starts, unit, cell)
+
+    def evaluate(
+        self,
+        function: Callable[[Cost, Array, Setup], Found],
+        points: np.ndarray,
+        unit: np.ndarray | float,
+        cell: np.ndarray,
+        effort: int = 1,
+    ) -> Found:
+        """`function` at each point, which takes as long as `effort` costs."""
+        if self.budget is not None:
+            work = effort * self.objective.operations + _HOST_WORK * self.objective.size
+            self.budget.charge(cell, work)
+        return evaluate(function, *self._inputs(), points, unit, cell, self.hardware, effort)
+
+    def differentiate(
+        self,
+        function: Callable[[Cost, Array, Setup], Found],
+        points: np.ndarray,
+        unit: np.ndarray | float,
+        cell: np.ndarray,
+        effort: int = 1,
+    ) -> Found:
+        """`evaluate`, for a function whose first two outputs are a value and its derivative."""
+        found = self.evaluate(function, points, unit, cell, effort)
+        if (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
+            again = points[stuck], np.broadcast_to(unit, points.shape)[stuck], cell[stuck]
+            put_rows(found, stuck, self._on_differences().evaluate(function, *again, effort))
+        return found
+
+    def prepare(self, function: Callable[[Cost, Array, Setup], object], effort: int = 1) -> None:
+        """Compile `function` for a few points."""
+        none = np.empty((0, self.objective.size))
+        evaluate(function, *self._inputs(), none, 1.0, np.empty(0, int), self.hardware, effort)
+
+    def prepare_descent(self) -> None:
+        host_loop_for(self.method, *self._inputs(), self.hardware, 1)
+
+    def costs(self, points: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        """The cost at points of any leading shape, whose first axis goes with `cell`."""
+        flat = points.reshape(-1, points.shape[-1])
+        cells = np.repeat(cell, len(flat) // max(1, len(cell)))
+        return np.reshape(self.evaluate(_cost, flat, 1.0, cells), points.shape[:-1])

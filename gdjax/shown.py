@@ -1,0 +1,49 @@
+"""What every kind of result can do: show itself, as text or as a figure, and be saved."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gdjax import storage
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from gdjax.report.summary import Summary
+
+
+class Shown(ABC):
+    """`report/` reads results, and loads only when one is shown."""
+
+    @abstractmethod
+    def summary(self) -> "Summary": ...
+
+    @abstractmethod
+    def to_record(self) -> storage.Record:
+        """The contents of `result.json`."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def save(self, folder: storage.Folder) -> Path:
+        """Write to a new folder, which `gdjax.load` reads back."""
+        return storage.save(folder, self.to_record(), self.to_arrays())
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draw the figure that suits this result; returns the matplotlib figure."""
+        from gdjax.report import figures
+
+        return figures.main_figure(self, ax)
+
+    @np.errstate(all="ignore")  # a failed result holds values at the ends of the floats' range
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    @np.errstate(all="ignore")
+    def _repr_html_(self) -> str:
+        from gdjax.report import page
+
+        return page.fragment(self.summary())
