@@ -35,7 +35,7 @@ def rates():
                 gdjax.sweep, local_vs_global, over={"learning_rate": values}, **settings
             )
         )
-        loops = sum(isinstance(key[0][0], pool.Pool) for key in set(compiled._built) - known)
+        loops = sum(isinstance(key[0], pool.Pool) for key in set(compiled._built) - known)
 
         def grid(rate, optimizer=optimizer):
             loop = peers.optax_run(local_vs_global, optimizer(rate), 1e-8, 1000, (-5, 5))

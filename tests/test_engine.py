@@ -151,6 +151,24 @@ def test_all_devices_share_the_work(child_environment):
     assert done.stdout.strip() == "3", done.stderr
 
 
+BATCHED_LAPACK = """
+import gdjax, jax.numpy as jnp, numpy as np
+box = [(-2, 2)] * 24
+print(len(gdjax.minimize("rosenbrock", bounds=box, starts=1100, method="newton", max_steps=6).runs))
+stack = np.random.default_rng(0).normal(size=(40, 12, 12))
+stack += stack.swapaxes(1, 2)
+cost = lambda s: jnp.sum(jnp.linalg.eigvalsh(stack + s * np.eye(12)) ** 2)
+found = gdjax.minimize(cost, bounds=(-3, 3), starts=40, method="gd", learning_rate=1e-3)
+print(abs(found.x + np.einsum("kii", stack).mean() / 12) < 1e-9)
+"""
+
+
+def test_batches_of_matrices_do_not_deadlock_two_threads(child_environment):
+    command = [sys.executable, "-c", BATCHED_LAPACK]
+    said = subprocess.check_output(command, text=True, env=child_environment, timeout=120)
+    assert said.split() == ["1100", "True"]
+
+
 ENDLESS = """
 import signal, sys, gdjax
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -65,7 +65,7 @@ def test_numeric_axes_are_lanes_of_one_program():
         "max_steps": [900, 1000],
     }
     table = gdjax.sweep(cost, over=over, bounds=(-3, 3), starts=16, method="adam").table
-    pools = [key for key in set(compiled._built) - before if type(key[0][0]).__name__ == "Pool"]
+    pools = [key for key in set(compiled._built) - before if type(key[0]).__name__ == "Pool"]
     assert len(pools) == 1 and len(table) == 32
     assert table["x"].tolist() == approx(table["alpha"].tolist())
     assert table["cost"].tolist() == approx((1 + table["args.beta"]).tolist())

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from gdjax.engine.trigonometry import VECTORIZED
+from gdjax.problem.jaxprs import bind
 
 _ALWAYS_STORED = frozenset({"div", "exp", "log", "sqrt", "pow", "tanh"})  # by XLA itself
 _ELEMENTWISE = _ALWAYS_STORED | frozenset(
@@ -31,6 +33,7 @@ _FOLDS = {
     "reduce_and": lax.bitwise_and,
     "reduce_or": lax.bitwise_or,
 }
+_ALONG_AXES = frozenset({"slice", "squeeze", "concatenate", "stack", "split", "unstack"})
 _INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # derivatives are taken by now
 _LONGEST_FOLD = 32  # shorter reductions are written out, so that they too run across lanes
 _WORTH_STORING = 12  # operations an element
@@ -40,12 +43,6 @@ class _Value(NamedTuple):
     array: Any
     varies: bool  # from lane to lane
     work: int = 0  # operations an element since the last stored value
-
-
-def _bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Any]:
-    primitive = equation.primitive
-    result = primitive.bind(*values, **primitive.get_bind_params(equation.params))
-    return result if primitive.multiple_results else [result]
 
 
 def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
@@ -60,9 +57,21 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
         array = given[0].array
         return [lax.platform_dependent(array, cpu=VECTORIZED[name], default=getattr(lax, name))]
     if name in _ELEMENTWISE:
-        return _bind(equation, [widen(v, range(jnp.ndim(v.array) - v.varies)) for v in given])
+        return bind(equation, [widen(v, range(jnp.ndim(v.array) - v.varies)) for v in given])
     if name == "broadcast_in_dim":
         return [widen(given[0], equation.params["broadcast_dimensions"])]
+    if name in _ALONG_AXES:
+        whole = [
+            v.array
+            if v.varies
+            else lax.broadcast_in_dim(v.array, (*np.shape(v.array), lanes), range(np.ndim(v.array)))
+            for v in given
+        ]
+        if name == "slice":
+            start, limit = equation.params["start_indices"], equation.params["limit_indices"]
+            strides = equation.params["strides"]
+            return [lax.slice(whole[0], (*start, 0), (*limit, lanes), strides and (*strides, 1))]
+        return bind(equation, whole)
     if name in _FOLDS:
         array = given[0].array
         axes = sorted(equation.params["axes"], reverse=True)
@@ -72,7 +81,7 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
                 array = functools.reduce(_FOLDS[name], parts)
             return [array]
     batched = [-1 if value.varies else None for value in given]
-    return jax.vmap(functools.partial(_bind, equation), (batched,), -1)([v.array for v in given])
+    return jax.vmap(functools.partial(bind, equation), (batched,), -1)([v.array for v in given])
 
 
 def _size(atom: Any) -> int:
@@ -106,7 +115,7 @@ def _evaluate(closed: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     for equation in jaxpr.eqns:
         given = [read(atom) for atom in equation.invars]
         if not any(value.varies for value in given):
-            results = [_Value(r, False) for r in _bind(equation, [v.array for v in given])]
+            results = [_Value(r, False) for r in bind(equation, [v.array for v in given])]
         elif (inner := _INLINED.get(equation.primitive.name)) is not None:
             results = _evaluate(equation.params[inner], given, lanes)
         else:

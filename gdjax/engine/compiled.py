@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 from jax.stages import Compiled
 
-from gdjax.engine.callbacks import with_whole_numbers
+from gdjax.engine import rewrites
 from gdjax.methods.linalg import platform
 from gdjax.problem import jaxprs
 from gdjax.problem.mistakes import explain
@@ -32,11 +32,6 @@ _lock = threading.Lock()
 _waiting = contextvars.ContextVar[list[Callable[[], object]]]("waiting")
 
 
-def shapes_of(shared: Sequence[Buffer], own: Sequence[Buffer]) -> Hashable:
-    """All that a program knows of its arguments. It serves any number of cells."""
-    return (*((a.shape, a.dtype) for a in shared), *((a.shape[1:], a.dtype) for a in own))
-
-
 def cached(key: Hashable, device: jax.Device, dtype: np.dtype, build: Callable[[], Built]) -> Built:
     """What `build` gives, made once for each key. Other keys do not wait for it."""
     key = key, device
@@ -47,26 +42,27 @@ def cached(key: Hashable, device: jax.Device, dtype: np.dtype, build: Callable[[
             _built.popitem(last=False)
     with building:
         if not found:
-            # The user's function was traced under the user's rules; these are for our own code.
-            with (
-                precision(dtype),
-                platform(device.platform),
-                jax.numpy_rank_promotion("allow"),
-                jax.numpy_dtype_promotion("standard"),
-                explained((Exception,)),
-            ):
-                found.append(build())
+            try:
+                # The user's function was traced under the user's rules; these are for our own code.
+                with (
+                    precision(dtype),
+                    platform(device.platform),
+                    jax.numpy_rank_promotion("allow"),
+                    jax.numpy_dtype_promotion("standard"),
+                ):
+                    found.append(build())
+            except Exception as failure:
+                raise explain(failure, "cost") from failure
     return cast(Built, found[0])
 
 
 @contextlib.contextmanager
-def explained(
-    kinds: tuple[type[Exception], ...] = (jax.errors.JaxRuntimeError, ValueError),
-) -> Iterator[None]:
-    """Blame the user's cost for what a program raises."""
+def running(dtype: np.dtype) -> Iterator[None]:
+    """Around calls of programs. What they raise comes from the user's cost."""
     try:
-        yield
-    except kinds as failure:
+        with jax.enable_x64(dtype == np.float64):
+            yield
+    except (jax.errors.JaxRuntimeError, ValueError) as failure:
         raise explain(failure, "cost") from failure
 
 
@@ -90,7 +86,7 @@ def _build_waiting() -> None:
             _waiting.get().pop(0)()
 
 
-def _cpu_options(equations: list[JaxprEqn], lanes: int, slight: bool) -> dict[str, str | int]:
+def _cpu_options(equations: list[JaxprEqn], lanes: int, effort: int) -> dict[str, str | int]:
     options: dict[str, str | int] = {"xla_cpu_prefer_vector_width": 512}
     # JAX 0.10 drops optimization barriers before it fuses, which is when ours matter. But it aborts
     # the process on one that is kept over several values, as a checkpoint's is.
@@ -99,9 +95,15 @@ def _cpu_options(equations: list[JaxprEqn], lanes: int, slight: bool) -> dict[st
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     if jax.__version_info__ < (0, 11) and lanes < _WIDE:
         options["xla_cpu_use_fusion_emitters"] = False
-    if slight:
-        options["xla_backend_optimization_level"] = 0
+    if effort < 2:
+        options["xla_backend_optimization_level"] = effort
     return options
+
+
+def _unflattened(
+    flat: Callable[..., list], tree: jax.tree_util.PyTreeDef, *given: object
+) -> object:
+    return jax.tree.unflatten(tree, flat(*jax.tree.leaves(given)))
 
 
 def compile_for(
@@ -110,10 +112,10 @@ def compile_for(
     function: Callable[..., object],
     *examples: object,
     donate: bool = False,
-    slight: bool = False,
+    effort: int = 2,
 ) -> Compiled:
-    """With `donate`, the first argument's memory is reused for the result. A `slight` program
-    does too little work to repay optimizing its machine code."""
+    """With `donate`, the first argument's memory is reused for the result. A program that does
+    little work does not repay the full `effort` of optimizing it, and takes 1 or 0."""
     place = jax.device_put(False, device).sharding  # JAX's versions differ on how to name one
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), examples
@@ -121,18 +123,23 @@ def compile_for(
     jit = functools.partial(jax.jit, out_shardings=place, donate_argnums=(0,) * donate)
     traced = jit(function).trace(*shapes)
     equations = list(jaxprs.equations(traced.jaxpr.jaxpr))
-    if jax.enable_x64.value and any(e.primitive.name in CALLBACKS for e in equations):
-        flat = jaxpr_as_fun(jaxprs.rewritten(traced.jaxpr, with_whole_numbers))
+    calls_back = jax.enable_x64.value and any(e.primitive.name in CALLBACKS for e in equations)
+    parallel = device.platform == "cpu" and any(map(rewrites.is_parallel, equations))
+    for rule in [rewrites.with_whole_numbers] * calls_back + [
+        rewrites.one_matrix_at_a_time
+    ] * parallel:
+        flat = jaxpr_as_fun(jaxprs.rewritten(traced.jaxpr, rule))
         tree = jax.tree.structure(traced.out_info)
-        whole = jit(lambda *given: jax.tree.unflatten(tree, flat(*jax.tree.leaves(given))))
-        traced = whole.trace(*shapes)
+        traced = jit(functools.wraps(function)(functools.partial(_unflattened, flat, tree))).trace(
+            *shapes
+        )
     lowered = traced.lower()
     if _waiting.get(None):
         threading.Thread(target=contextvars.copy_context().run, args=[_build_waiting]).start()
     if device.platform == "cpu":
         # The options are XLA's internals. One that is gone may cost speed, and nothing else.
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            return lowered.compile(_cpu_options(equations, lanes, slight))
+            return lowered.compile(_cpu_options(equations, lanes, effort))
     return lowered.compile()
 
 
@@ -144,12 +151,3 @@ def placed(arrays: Sequence[Buffer], device: jax.Device) -> list[Buffer]:
         else jax.device_put(a, device)
         for a in arrays
     ]
-
-
-def padded(rows: np.ndarray, capacity: int) -> np.ndarray:
-    """`rows`, then copies of the last one: a point that is known to be safe to evaluate."""
-    if len(rows) == capacity:
-        return rows
-    table = np.empty((capacity, *rows.shape[1:]), rows.dtype)
-    table[: len(rows)], table[len(rows) :] = rows, rows[-1]
-    return table

@@ -1,7 +1,8 @@
 """One function at many points: of the objective (costs, Hessians), or of plain numbers."""
 
+import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -9,78 +10,76 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.engine.compiled import Buffer, cached, explained, padded, placed, shapes_of
+from gdjax.engine.compiled import cached, placed, running
 from gdjax.engine.disk_cache import stored
 from gdjax.engine.hardware import Hardware
-from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, Tiling, compile_map, rows_of
-from gdjax.problem.cells import Sharing
-from gdjax.problem.objective import Objective, Setup
+from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, Tiling, compile_map
+from gdjax.problem.cells import Inputs
+from gdjax.problem.objective import Cost, Setup
 
 Found = TypeVar("Found")
-AnyObjective = TypeVar("AnyObjective", bound=Objective)
+SLIGHT_OPERATIONS = 1 << 13  # unoptimized code then takes about as long as the call itself
 _FEW = 1024  # points; they take a lone lane, which compiles in half the time
 _LONE_CAPACITY = 32  # a table is filled on each call, however few of its rows are used
 _CHUNK_OPERATIONS = 1 << 27  # some hundredths of a second, after which Ctrl-C can act
 _THREAD_OPERATIONS = 1 << 20  # fewer do not repay waking a thread
-SLIGHT_OPERATIONS = 1 << 13  # unoptimized code then takes about as long as the call itself
+
+
+def cost_inputs(setup: Setup) -> Inputs:
+    return Inputs.of(Setup(setup.data, setup.low, setup.high, None))
 
 
 def measuring(
-    function: Callable[[AnyObjective, Array, Setup], object],
-    objective: AnyObjective,
-    setup: Setup,
-    device: jax.Device,
+    function: Callable[[Cost, Array, Setup], object],
+    objective: Cost,
+    inputs: Inputs,
     tiling: Tiling,
-) -> tuple[Map, list[Buffer], list[np.ndarray]]:
-    """`function` compiled for a table of points with their units, and its other arguments: those
-    that cells share, and their own."""
-    sharing, shared, own = Sharing.split(Setup(setup.data, setup.low, setup.high, None))
+    device: jax.Device,
+) -> Map:
+    """`function`, compiled for a table of points with their units."""
 
-    def at_point(rows: list[Array], shared: list[Array]) -> tuple[object]:
+    def at_point(rows: list[Array], own: list[Array], shared: list[Array]) -> tuple[object]:
         x, unit = jnp.split(rows[0], 2)
-        return (function(objective, x, sharing.join(shared, rows[1:])._replace(unit=unit)),)
+        return (function(objective, x, inputs.sharing.join(shared, own, unit)),)
 
-    def build() -> Map:
-        point = jax.ShapeDtypeStruct((2 * objective.size,), objective.dtype)
-        return compile_map(at_point, [point, *rows_of(own)], shared, device, tiling)
-
-    key = function, objective, sharing, tiling, shapes_of(shared, own)
-    return cached(key, device, objective.dtype, build), shared, own
+    given = at_point, [2 * objective.size], inputs, objective.dtype, device, tiling
+    key = function, objective, inputs.sharing, tiling
+    return cached(key, device, objective.dtype, lambda: compile_map(*given))
 
 
 def _mapped(
-    prepare: Callable[[jax.Device], tuple[Map, Sequence[Buffer], Sequence[np.ndarray]]],
-    inputs: np.ndarray,
+    compiled: Callable[[jax.Device], Map],
+    rows: np.ndarray,
+    inputs: Inputs,
     cell: np.ndarray,
     hardware: Hardware,
-    least: int,
+    operations: int,
 ) -> Any:
-    """The program's output, with a row for each of the `inputs`."""
-    first = prepare(hardware.devices[0])
-    [output], capacity = first[0][1:]
-    table = np.empty((len(inputs), output.width), inputs.dtype)
+    """The program's output, with a leading axis like that of `rows`."""
+    first = compiled(hardware.devices[0])
+    found = np.empty(
+        (len(rows), first.outputs[0].width), rows.dtype, "F" if first.lanes > 1 else "C"
+    )
 
-    def chunk(rows: slice, device: jax.Device, stop: threading.Event) -> None:
-        program, shared, own = first if device is hardware.devices[0] else prepare(device)
-        count = rows.stop - rows.start
-        tables = [padded(t, capacity) for t in (inputs[rows], *(v[cell[rows]] for v in own))]
-        with jax.enable_x64(inputs.dtype == np.float64), explained():
-            [found] = program.call(np.int32(count), tables, placed(shared, device))
-            table[rows] = np.asarray(found)[:count]
+    def chunk(some: slice, device: jax.Device, stop: threading.Event) -> None:
+        program, count = (
+            first if device is hardware.devices[0] else compiled(device),
+            len(cell[some]),
+        )
+        tables = [program.table(rows[some])], program.own(inputs.own, cell[some])
+        with running(rows.dtype):
+            [table] = program.call(program.blocks(count), *tables, placed(inputs.shared, device))
+            found[some] = program.rows(table, count)
         hardware.progress.advance(0)
 
-    if len(inputs):
-        hardware.run_chunks(chunk, len(inputs), capacity, least)
-    return output.unpack(table)
-
-
-def _lanes(hardware: Hardware, count: int, width: int) -> int:
-    return 1 if count <= _FEW and not hardware.many_cells else hardware.lanes(width)
+    least = max(first.lanes, _THREAD_OPERATIONS // operations)
+    hardware.run_chunks(chunk, len(rows), first.capacity, least)
+    return first.outputs[0].unpack(found)
 
 
 def evaluate(
-    function: Callable[[AnyObjective, Array, Setup], Found],
-    objective: AnyObjective,
+    function: Callable[[Cost, Array, Setup], Found],
+    objective: Cost,
     setup: Setup,
     points: np.ndarray,
     unit: np.ndarray | float,
@@ -89,21 +88,24 @@ def evaluate(
     effort: int = 1,
 ) -> Found:
     """`function(objective, x, setup)` at each point, stacked. It takes `effort` evaluations."""
-    (count, size), operations = points.shape, effort * objective.operations
-    lanes = _lanes(hardware, count, operations // 4 + size)
-    most = min(_CHUNK_OPERATIONS // operations, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS)
-    few = count <= _FEW and not hardware.many_cells
-    slight = few and operations < SLIGHT_OPERATIONS * (1 if hardware.batched else 16)
-    tiling = Tiling(lanes, most, slight=slight)
-    inputs = np.empty((count, 2 * size), objective.dtype)
-    inputs[:, :size], inputs[:, size:] = points, unit
-    return _mapped(
-        lambda device: measuring(function, objective, setup, device, tiling),
-        inputs,
-        cell,
-        hardware,
-        max(lanes, _THREAD_OPERATIONS // operations),
+    (count, size), operations, inputs = (
+        points.shape,
+        effort * objective.operations,
+        cost_inputs(setup),
     )
+    most = _CHUNK_OPERATIONS // operations
+    if count > _FEW or hardware.many_cells:
+        tiling = Tiling(hardware.lanes(operations // 4 + size), min(most, CHUNK_NUMBERS))
+    elif count > 1 if effort == 1 else hardware.batched:
+        tiling = Tiling(
+            1, min(most, _LONE_CAPACITY), effort=int(operations >= SLIGHT_OPERATIONS) * 2
+        )
+    else:  # one point, or derivatives at the ends of a few runs
+        tiling = Tiling(1, 1, effort=int(objective.operations >= SLIGHT_OPERATIONS) * 2)
+    rows = np.empty((count, 2 * size), objective.dtype)
+    rows[:, :size], rows[:, size:] = points, unit
+    compiled = functools.partial(measuring, function, objective, inputs, tiling)
+    return _mapped(compiled, rows, inputs, cell, hardware, operations)
 
 
 def apply(function: Callable[..., Found], given: object, hardware: Hardware) -> Found:
@@ -112,20 +114,19 @@ def apply(function: Callable[..., Found], given: object, hardware: Hardware) -> 
     It must know no model, since its program is kept on disk.
     """
     leaves, packing = jax.tree.leaves(given), Packing.of(given, leading=1)
-    count, dtype = len(leaves[0]), leaves[0].dtype
-    inputs = np.concatenate([leaf.reshape(count, -1) for leaf in leaves], 1, dtype=dtype)
-    lanes = _lanes(hardware, count, inputs.shape[1])
-    tiling = Tiling(lanes, _LONE_CAPACITY if lanes == 1 else CHUNK_NUMBERS)
+    count, dtype, none = len(leaves[0]), leaves[0].dtype, Inputs.of(Setup((), None, None, None))
+    rows = np.concatenate([leaf.reshape(count, -1) for leaf in leaves], 1, dtype=dtype)
+    tiling = Tiling(1, _LONE_CAPACITY)
+    if count > _FEW or hardware.many_cells:
+        tiling = Tiling(hardware.lanes(packing.width), CHUNK_NUMBERS)
 
-    def prepare(device: jax.Device) -> tuple[Map, list[Buffer], list[np.ndarray]]:
-        def build(name: str) -> Map:
-            def on_row(rows: list[Array], _: object) -> tuple[Found]:
-                return (function(packing.unpack(rows[0])),)
+    def on_row(rows: list[Array], *_: object) -> tuple[Found]:
+        return (function(packing.unpack(rows[0])),)
 
-            return compile_map(on_row, rows_of([inputs]), [], device, tiling, name)
+    def compiled(device: jax.Device) -> Map:
+        build = functools.partial(compile_map, on_row, [packing.width], none, dtype, device, tiling)
+        return stored(
+            (function.__module__, function.__name__, packing, tiling), device, dtype, build
+        )
 
-        key = function.__module__, function.__name__, packing, tiling
-        return stored(key, device, dtype, build), [], []
-
-    least = max(lanes, _THREAD_OPERATIONS // inputs.shape[1] // 16)
-    return _mapped(prepare, inputs, np.empty(0, int), hardware, least)
+    return _mapped(compiled, rows, none, np.zeros(count, int), hardware, 16 * packing.width)

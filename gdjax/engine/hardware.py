@@ -17,6 +17,7 @@ from gdjax.progress import Progress
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+_MOST_TRIPS = 5000  # at 60 µs each, they take about half as long as compiling a fused loop
 
 
 def cores() -> int:
@@ -79,7 +80,12 @@ class Hardware:
     batched: bool
     progress: Progress = field(default_factory=Progress)
     many_cells: bool = False  # then even the minima are many
-    most_unfused: int = 0  # runs of one descent, up to which it is too short to repay fusing
+    brief: bool = False  # descents begin in the host loop
+    trips: list[float] = field(default_factory=list)  # through Python, that those have taken
+
+    @property
+    def trips_left(self) -> float:
+        return self.brief * self.on_cpu * _MOST_TRIPS - sum(self.trips)
 
     @property
     def on_cpu(self) -> bool:
@@ -114,8 +120,10 @@ class Hardware:
         stop = threading.Event()
         pieces = -(-count // most)
         pieces = max(pieces, min(-(-pieces // self.workers) * self.workers, count // least))
-        if pieces == 1:
-            return task(slice(0, count), self.devices[0], stop)
+        if count < 2 * least or pieces == 1:  # too little to wake a thread for
+            for at in range(0, count, most):
+                task(slice(at, min(count, at + most)), self.devices[0], stop)
+            return
         idle: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
         for worker in range(self.workers):
             idle.put(self.devices[worker % len(self.devices)])

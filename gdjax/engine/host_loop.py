@@ -4,6 +4,7 @@ Most of a fused loop is the method, which is the same for every model. Here that
 disk, and a new model compiles only its own derivatives.
 """
 
+import functools
 import threading
 from typing import NamedTuple
 
@@ -13,117 +14,116 @@ import numpy as np
 from jax import Array
 
 from gdjax.engine import lane
-from gdjax.engine.compiled import Buffer, explained, padded, placed, shapes_of
+from gdjax.engine.compiled import running
 from gdjax.engine.disk_cache import stored
-from gdjax.engine.evaluate import SLIGHT_OPERATIONS, measuring
+from gdjax.engine.evaluate import SLIGHT_OPERATIONS, cost_inputs, measuring
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.lane import Ends, Lane
-from gdjax.engine.maps import Map, Tiling, compile_map, rows_of
+from gdjax.engine.maps import Map, Tiling, compile_map
 from gdjax.methods.base import Method, Stop
-from gdjax.problem.cells import Sharing
+from gdjax.problem.cells import Inputs
 from gdjax.problem.objective import Objective, Setup
 
-MOST_PARAMETERS = 32  # each step copies a method's matrix
-MOST_OPERATIONS = 1 << 20  # each step allocates the model's working memory
-MOST_OWN = 1024  # numbers that a run has of its own, which are gathered whenever others end
-_LANES, _FEWEST_RUNS, _MOST_RUNS = 64, 8, 1024  # of a table; more would fall out of the cache
-_TABLE_NUMBERS = 1 << 15  # of the runs' matrices
+_MOST_PARAMETERS = 32  # each step copies a method's matrix
+_MOST_OPERATIONS = 1 << 20  # each step allocates the model's working memory
+_MOST_OWN = 1024  # numbers that a run has of its own, which are gathered whenever others end
+_LANES, _MOST_RUNS, _TABLE_NUMBERS = 64, 1024, 1 << 15  # a larger table falls out of the cache
+_RUNS_A_TRIP = 256  # copying so many takes as long as a trip through Python
+_USUAL_STEPS = 30
+_SPARSE = 0.75  # a table is packed anew when no more than this share of it is running
 
 
 class HostLoop(NamedTuple):
-    """The programs give a table of lanes, and one of their trial points with their units."""
+    """`begin` and `tell` give a table of lanes, and one of their trial points with their units."""
 
     ask: Map
     begin: Map
     tell: Map
-    data: list[Buffer]
-    settings: list[Buffer]
-    own_data: list[np.ndarray]
-    own_settings: list[np.ndarray]
+    data: Inputs
+    settings: Inputs
 
     @classmethod
     def of(
-        cls, method: Method, objective: Objective, setup: Setup, hardware: Hardware
-    ) -> "HostLoop":
+        cls, method: Method, objective: Objective, setup: Setup, hardware: Hardware, count: int
+    ) -> "HostLoop | None":
+        """None where the work repays fusing. The work alone decides, so that results repeat."""
         size, dtype, device = objective.size, objective.dtype, hardware.devices[0]
+        data, settings = cost_inputs(setup), Inputs.of(setup._replace(data=()))
+        steps = np.minimum(getattr(setup.max_steps, "cells", setup.max_steps), _USUAL_STEPS).max()
+        if (
+            method.textbook
+            or hardware.trips_left < (steps + 1) * (1 + count / _RUNS_A_TRIP)
+            or size > _MOST_PARAMETERS
+            or objective.operations > _MOST_OPERATIONS
+            or sum(table[0].size for table in data.own) > _MOST_OWN
+        ):
+            return None
         runs = min(_MOST_RUNS, 1 << (_TABLE_NUMBERS // size**2).bit_length())
-        runs, lanes = (runs, _LANES) if hardware.batched else (_FEWEST_RUNS, 1)
-        slight = not hardware.batched and objective.operations < SLIGHT_OPERATIONS
-        tiling = Tiling(
-            min(lanes, hardware.lanes(objective.operations // 4 + size)), runs, runs, slight
-        )
-        ask, data, own_data = measuring(method.needs, objective, setup, device, tiling)
-        sharing, settings, own = Sharing.split(setup._replace(data=()))
+        tiling = Tiling(_LANES, runs, runs) if hardware.batched else Tiling(1, 1)
+        effort = int(hardware.batched or objective.operations >= SLIGHT_OPERATIONS)
+        ask = measuring(method.needs, objective, data, tiling._replace(effort=effort), device)
 
-        def stepping(*packed: Map) -> Map:
-            def function(rows: list[Array], shared: list[Array]) -> tuple[Lane, Array]:
-                start, unit = jnp.split(rows[len(packed)], 2)
-                setup = sharing.join(shared, rows[len(packed) + 1 :])._replace(unit=unit)
-                if packed:
-                    old, found = (
-                        p.outputs[0].unpack(r) for p, r in zip(packed, rows, strict=False)
-                    )
+        def stepping(*before: Map) -> Map:
+            def step(
+                rows: list[Array], own: list[Array], shared: list[Array]
+            ) -> tuple[Lane, Array]:
+                start, unit = jnp.split(rows[0], 2)
+                setup = settings.sharing.join(shared, own, unit)
+                if before:
+                    old, found = (p.unpack(row) for p, row in zip(packings, rows[1:], strict=True))
                     new = lane.step(method, old, found, setup)
                 else:
                     new = lane.begin(method, start, setup)
                 return new, jnp.concatenate([new.run.trial, unit])
 
-            def build(name: str) -> Map:
-                widths = [*(program.outputs[0].width for program in packed), 2 * size]
-                rows = [*(jax.ShapeDtypeStruct((w,), dtype) for w in widths), *rows_of(own)]
-                return compile_map(
-                    function, rows, settings, device, Tiling(lanes, runs, runs), name
-                )
+            packings = tuple(program.outputs[0] for program in before)
+            widths = [2 * size, *(packing.width for packing in packings)]
+            build = functools.partial(compile_map, step, widths, settings, dtype, device, tiling)
+            return stored((method, settings.sharing, size, tiling, packings), device, dtype, build)
 
-            key = method, sharing, shapes_of(settings, own), size, runs
-            return stored((key, *(p.outputs for p in packed)), device, dtype, build)
-
-        with jax.enable_x64(dtype == np.float64):
-            data = placed(data, device)
-        begin = stepping()
-        return cls(ask, begin, stepping(begin, ask), data, settings, own_data, own)
+        with running(dtype):  # an array that travels with a call adds a tenth to it
+            shared = jax.device_put([data.shared, settings.shared], device)
+        data, settings = data._replace(shared=shared[0]), settings._replace(shared=shared[1])
+        return cls(ask, begin := stepping(), stepping(begin, ask), data, settings)
 
     def run(
-        self,
-        points: np.ndarray,
-        cell: np.ndarray,
-        record: int,
-        hardware: Hardware,
-        stop: threading.Event,
-    ) -> Ends:
-        """From rows of starts with their units. Runs that have ended leave the tables."""
-        (count, width), [packing, _], capacity = points.shape, *self.begin[1:]
+        self, points: np.ndarray, cell: np.ndarray, record: int, trips: float, stop: threading.Event
+    ) -> tuple[Ends, float]:
+        """From rows of starts with their units, for at most so many `trips`; and those it took."""
+        ask, begin, tell, data, settings = self
+        (count, width), packing, spent = points.shape, begin.outputs[0], 0.0
         status = width + 2  # its column: a run's x and trial, its cost and its steps come first
-        finished = np.empty((count, packing.width), points.dtype)
+        rows, finished = np.arange(count), np.empty((count, packing.width), points.dtype)
         paths: list[list[np.ndarray]] = [[] for _ in range(count * bool(record))]
-        rows, lanes = np.arange(count), None
-        with jax.enable_x64(points.dtype == np.float64), explained():
-            while rows.size and not stop.is_set():
-                left, trials = np.int32(len(rows)), padded(points, capacity)
-                data, own = (
-                    [padded(values[cell[rows]], capacity) for values in tables]
-                    for tables in (self.own_data, self.own_settings)
+        with running(points.dtype):
+            own = begin.own(settings.own, cell)
+            lanes, trials = begin.call(
+                begin.blocks(count), [begin.table(points)], own, settings.shared
+            )
+            while True:
+                left, blocks, own_data = (
+                    len(rows),
+                    tell.blocks(len(rows)),
+                    ask.own(data.own, cell[rows]),
                 )
-                if lanes is None:
-                    lanes, trials = self.begin.call(left, [trials, *own], self.settings)
-                running = np.ones(left, bool)
-                while 4 * np.count_nonzero(running) > 3 * left and not stop.is_set():
-                    [found] = self.ask.call(left, [trials, *data], self.data)
-                    lanes, trials = self.tell.call(
-                        left, [lanes, found, trials, *own], self.settings
-                    )
-                    table = np.asarray(lanes)[:left]
-                    running = table[:, status] == Stop.RUNNING
+                while True:
+                    found = ask.call(blocks, [trials], own_data, data.shared)
+                    lanes, trials = tell.call(blocks, [trials, lanes, *found], own, settings.shared)
+                    table, spent = tell.rows(lanes, left), spent + 1 + left / _RUNS_A_TRIP
+                    going = table[:, status] == Stop.RUNNING.value
                     if record:
                         _keep_steps(paths, rows, packing.unpack(table), record)
+                    halted = spent > trips or stop.is_set()
+                    if halted or np.count_nonzero(going) <= _SPARSE * left:
+                        break
                 finished[rows] = table
-                hardware.progress.advance(int(left - running.sum()))
-                if (rows := rows[running]).size:
-                    lanes = padded(table[running], capacity)
-                    points = np.asarray(trials)[:left][running]
+                if halted or not (rows := rows[going]).size:
+                    break
+                lanes, trials = tell.table(table[going]), tell.table(tell.rows(trials, left)[going])
+                own = tell.own(settings.own, cell[rows])
         run, used, *_ = packing.unpack(finished)
         kept = np.fromiter(map(np.array, paths), object) if record else np.empty((count, 0))
-        return Ends(run.x, run.cost, run.steps, run.status, used, kept)
+        return Ends(run.x, run.cost, run.steps, run.status, used, kept), spent
 
 
 def _keep_steps(paths: list[list[np.ndarray]], rows: np.ndarray, now: Lane, every: int) -> None:

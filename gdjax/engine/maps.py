@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax.stages import Compiled
 
 from gdjax.engine.batching import each_lane
 from gdjax.engine.compiled import Buffer, compile_for
+from gdjax.problem.cells import Inputs
 
 Tree = TypeVar("Tree")
 CHUNK_NUMBERS = 1 << 18  # in the tables of one call, which then stay in the cache
@@ -44,56 +45,87 @@ class Packing(Generic[Tree]):
 
 
 class Tiling(NamedTuple):
-    lanes: int
-    most: int  # rows of a table
+    lanes: int  # with several, tables are stored transposed, so that the lanes are neighbours
+    most: int  # rows of a table; one needs no loop, which would take as long to compile as a model
     fewest: int = 1
-    slight: bool = False  # see `compile_for`
+    effort: int = 2  # see `compile_for`
 
 
 class Map(NamedTuple):
-    """`call(count, tables, shared)` gives a table for each output, with `count` rows filled."""
+    """`call(blocks, tables, own, shared)` gives a table for each output."""
 
     call: Compiled
     outputs: tuple[Packing, ...]
     capacity: int
+    lanes: int
+
+    def blocks(self, rows: int) -> np.int32 | None:
+        return np.int32(-(-rows // self.lanes)) if self.capacity > self.lanes else None
+
+    def table(self, rows: np.ndarray) -> np.ndarray:
+        return padded(rows, self.capacity, "F").T if self.lanes > 1 else padded(rows, self.capacity)
+
+    def rows(self, table: Buffer, count: int) -> np.ndarray:
+        return (np.asarray(table).T if self.lanes > 1 else np.asarray(table))[:count]
+
+    def own(self, tables: Sequence[np.ndarray], cell: np.ndarray) -> list[np.ndarray]:
+        return [values[padded(cell, self.capacity)] for values in tables]
+
+
+def padded(rows: np.ndarray, capacity: int, order: Literal["C", "F"] = "C") -> np.ndarray:
+    """`rows`, then copies of the last one: a point that is known to be safe to evaluate."""
+    table = np.empty((capacity, *rows.shape[1:]), rows.dtype, order)
+    table[: len(rows)], table[len(rows) :] = rows, rows[-1]
+    return table
 
 
 def compile_map(
-    function: Callable[..., tuple[object, ...]],
-    rows: Sequence[jax.ShapeDtypeStruct],
-    shared: Sequence[Buffer],
+    function: Callable[[list[Array], list[Array], list[Array]], tuple[object, ...]],
+    widths: Sequence[int],
+    inputs: Inputs,
+    dtype: np.dtype,
     device: jax.Device,
     tiling: Tiling,
     name: str = "rows",
 ) -> Map:
-    """For `function(rows, shared)`, which gives a tuple of trees."""
-    lanes, most, fewest, slight = tiling
-    one, dtype = jax.jit(function), rows[0].dtype  # traced once, for its shapes and the program
-    outputs = tuple(map(Packing.of, one.eval_shape(list(rows), list(shared))))
-    numbers = sum(output.width for output in outputs) + sum(row.size for row in rows)
+    """For `function(rows, own, shared)`: from a row of each table to a tuple of trees."""
+    (lanes, most, fewest, effort), axis = tiling, int(tiling.lanes > 1)
+    rows = [jax.ShapeDtypeStruct((width,), dtype) for width in widths]
+    own = [jax.ShapeDtypeStruct(table.shape[1:], table.dtype) for table in inputs.own]
+    one = jax.jit(function)  # so that it is traced once, for its shapes and for the program
+    outputs = tuple(map(Packing.of, one.eval_shape(rows, own, inputs.shared)))
+    numbers = sum(output.width for output in outputs) + sum(row.size for row in rows + own)
     capacity = max(1, min(most, max(fewest, CHUNK_NUMBERS // numbers)) // lanes) * lanes
 
-    def whole(count: Array, tables: list[Array], shared: list[Array]) -> list[Array]:
-        def packed(*rows: Array) -> list[Array]:
-            trees = map(jax.tree.leaves, one(list(rows), shared))
+    def shape(width: int) -> tuple[int, int]:
+        return (width, capacity) if axis else (capacity, width)
+
+    def whole(blocks: Array, tables: list[Array], own: list[Array], shared: list[Array]) -> object:
+        def packed(rows: list[Array], own: list[Array]) -> list[Array]:
+            trees = map(jax.tree.leaves, one(rows, own, shared))
             return [jnp.concatenate([jnp.ravel(v).astype(dtype) for v in tree]) for tree in trees]
 
         def block(at: Array, filled: list[Array]) -> list[Array]:
-            taken = (lax.dynamic_slice_in_dim(table, at * lanes, lanes) for table in tables)
-            given = (part[0] if lanes == 1 else jnp.moveaxis(part, 0, -1) for part in taken)
+            def taken(table: Array, along: int) -> Array:
+                part = lax.dynamic_slice_in_dim(table, first, lanes, along)
+                return jnp.moveaxis(part, along, -1) if axis else part[0]
+
+            first = at.astype(jnp.uint32) * lanes
+            given = [taken(table, axis) for table in tables], [taken(table, 0) for table in own]
             return [
-                lax.dynamic_update_slice_in_dim(table, jnp.atleast_2d(found.T), at * lanes, 0)
+                lax.dynamic_update_slice_in_dim(table, jnp.atleast_2d(found), first, axis)
                 for table, found in zip(filled, each_lane(packed, lanes, *given), strict=True)
             ]
 
-        blank = [jnp.zeros((capacity, output.width), dtype) for output in outputs]
-        return lax.fori_loop(jnp.int32(0), (count + lanes - 1) // lanes, block, blank)
+        blank = [jnp.zeros(shape(output.width), dtype) for output in outputs]
+        first = jnp.int32(0)
+        return (
+            block(first, blank) if capacity == lanes else lax.fori_loop(first, blocks, block, blank)
+        )
 
     whole.__name__ = name
-    tables = [jax.ShapeDtypeStruct((capacity, *row.shape), row.dtype) for row in rows]
-    call = compile_for(device, lanes, whole, np.int32(0), tables, list(shared), slight=slight)
-    return Map(call, outputs, capacity)
-
-
-def rows_of(tables: Sequence[np.ndarray]) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(table.shape[1:], table.dtype) for table in tables]
+    tables = [jax.ShapeDtypeStruct(shape(width), dtype) for width in widths]
+    own = [jax.ShapeDtypeStruct((capacity, *row.shape), row.dtype) for row in own]
+    blocks = np.int32(0) if capacity > lanes else None
+    call = compile_for(device, lanes, whole, blocks, tables, own, inputs.shared, effort=effort)
+    return Map(call, outputs, capacity, lanes)

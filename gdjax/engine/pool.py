@@ -55,12 +55,13 @@ class Pool:
     def _load(self, row: Array, starts: Array, shared: list[Array], own: list[Array]) -> Slot:
         start, unit = jnp.split(starts[row], 2)
         own = [table[row] for table in own]
-        setup = self.sharing.join(shared, own)._replace(unit=unit)
-        return Slot(lane.begin(self.method, start, setup), unit, own, row)
+        return Slot(
+            lane.begin(self.method, start, self.sharing.join(shared, own, unit)), unit, own, row
+        )
 
     def _step(self, slot: Slot, shared: list[Array]) -> Slot:
         run = slot.lane.run
-        setup = self.sharing.join(shared, slot.own)._replace(unit=slot.unit, step=run.steps + 1)
+        setup = self.sharing.join(shared, slot.own, slot.unit)._replace(step=run.steps + 1)
         found = self.method.needs(self.objective, run.trial, setup)
         return slot._replace(lane=lane.step(self.method, slot.lane, found, setup))
 

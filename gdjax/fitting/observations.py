@@ -114,4 +114,4 @@ class Observations(NamedTuple):
             p if not p.ndim else np.asarray(p[0]) if len(p) == 1 else PerCell(p)
             for p in (y, precision, weight, threshold)
         )
-        return Rows._make([*parts, (), None]), level
+        return Rows._make([*parts, (), None, None]), level

@@ -28,8 +28,6 @@ from gdjax.progress import Progress
 from gdjax.search.options import MOST_STARTS, Options, whole_number
 from gdjax.search.plan import Plan
 
-_MOST_UNFUSED = 1 << 14  # short runs of one fit's own: its draws, or its resamplings
-
 
 @dataclass(frozen=True)
 class FitProblem:
@@ -126,10 +124,8 @@ class FitProblem:
         return self.regression if self.basis is None else self.basis.restated(self.regression)
 
     def hardware(self, batched: bool, many_cells: bool = False) -> Hardware:
-        unfused = 0 if many_cells else _MOST_UNFUSED
-        return Hardware(
-            find_devices(self.options.device), batched, self.progress, many_cells, unfused
-        )
+        devices = find_devices(self.options.device)
+        return Hardware(devices, batched, self.progress, many_cells, not many_cells)
 
     def plan(self, regression: Regression, setup: Setup, starts: np.ndarray) -> Plan:
         """The descents of `regression` from these starts, by the method that was asked for."""

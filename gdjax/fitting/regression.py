@@ -37,7 +37,7 @@ from gdjax.problem.region import magnitudes
 from gdjax.search.runner import Runner
 
 Kind = tuple[tuple[int, ...], bool]  # an array's shape, and whether it is complex
-_FEWEST_PADDED = 16  # rows, to a multiple of which data are padded; with more, to within a quarter
+_FEWEST_PADDED = 16  # rows; of so many lengths in a row, one compiles
 _REFIT_STEPS = 500  # from near a best fit, more mean that there is none
 _STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
 _SAMPLED_CELLS = 64  # that show the size of y
@@ -69,6 +69,11 @@ def _trace_model(
 
 
 _trace_known_model = functools.lru_cache(maxsize=64)(_trace_model)
+
+
+def rounded_up(length: int) -> int:
+    """By at most a quarter, to one of few lengths. Those have only small factors."""
+    return length + -length % max(_FEWEST_PADDED, 1 << (length - 1).bit_length() >> 3)
 
 
 def typed(values: np.ndarray | PerCell, dtype: np.dtype) -> Buffer | PerCell:
@@ -190,16 +195,14 @@ class Regression:
     def _traced(self) -> tuple[Residuals, Setup, np.ndarray]:
         (program, captures, dtype, _), layout = self.trace, self.parameters.layout
         low, high = inner_limits((self.parameters.low, self.parameters.high), dtype)
-        (rows, level), length = self.rows(dtype), len(self.data.y)
+        (rows, level), length = self.rows(dtype), rounded_up(len(self.data.y))
         inputs = [typed(array, dtype) for array in (*self.parameters.fixed.values(), *self.x)]
         rows = jax.tree.map(lambda v: typed(v, dtype), rows)._replace(inputs=(*inputs, *captures))
         objective = Residuals(program, layout, dtype, likelihood=self.likelihood)
         objective = replace(objective, variables=self.variables)
         small = all(isinstance(array, np.ndarray) for array in (rows.y, *inputs))
-        if small and self.rows_stand_alone:
-            step = max(_FEWEST_PADDED, 1 << (length - 1).bit_length() >> 3)
-            if padded := self.program_for(length + -length % step):
-                objective = replace(objective, padding=(padded, length + -length % step))
+        if small and self.rows_stand_alone and (padded := self.program_for(length)):
+            objective = replace(objective, padding=(padded, length))
         example = jax.tree.map(lambda v: v.cells[0] if isinstance(v, PerCell) else v, rows)
         with precision(dtype):
             objective = objective.with_supported_modes(Setup(example, low, high, np.ones_like(low)))

@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     threshold: Any  # of a robust loss
     inputs: Data  # the program's: fixed parameters, variables and captures
     order: Any = None  # of the rows, for minibatches
+    total: Any = None  # of the weights, if it is known beforehand
 
     def take(self, chosen: Array | np.ndarray, variables: range) -> "Rows":
         rows = len(self.inputs[variables.start])
@@ -121,9 +122,10 @@ class Residuals(Objective):
         own = any(isinstance(part, PerCell) for part in (*rows[:3], *rows.inputs))
         if self.padding is None or self.batch is not None or own:
             return self, setup
-        (program, total), real = self.padding, len(rows.inputs[self.variables.start])
-        rows = rows.take(np.minimum(np.arange(total), real - 1), self.variables)
-        rows = rows._replace(weight=rows.weight * (np.arange(len(rows.y)) < self.count))
+        (program, length), real = self.padding, len(rows.inputs[self.variables.start])
+        rows = rows.take(np.minimum(np.arange(length), real - 1), self.variables)
+        weight = rows.weight * (np.arange(len(rows.y)) < self.count)
+        rows = rows._replace(weight=weight, total=weight.sum())
         return replace(self, program=program, padding=None), setup._replace(data=rows)
 
     def predict(self, x: Array, setup: Setup) -> Array:
@@ -142,6 +144,8 @@ class Residuals(Objective):
 
     def counted(self, rows: Rows) -> Array | int:
         """How many values the mean loss is over."""
+        if rows.total is not None:
+            return rows.total
         return jnp.sum(rows.weight) if jnp.ndim(rows.weight) else self.count
 
     def terms(self, output: Array, rows: Rows) -> Terms:
@@ -157,21 +161,23 @@ class Residuals(Objective):
     def _separable(self, most: int) -> bool:
         return self.forward and self.size <= most and not any(self.layout.shapes)
 
-    def _partial(self, x: Array, setup: Setup, *which: int) -> Array:
-        """One derivative of the output. Alone, it skips the terms that lack its parameter."""
+    def _partials(self, x: Array, setup: Setup) -> Callable[..., Array]:
+        """Gives the output's derivative in some parameters, and skips terms that lack them."""
         rows, units = Rows(*setup.data), self.layout.split(setup.unit)
+        leaves, inputs = self.layout.split(x), self.program.spread(rows.inputs)
+        factor = jnp.ones((), x.dtype) if self.likelihood.deviance else rows.precision
 
         def derivative(leaves: list[Array], which: tuple[int, ...]) -> Array:
             if not which:
-                return self._compared(self.program(*leaves, *rows.inputs)[0], rows)
-            at = which[0]
+                return self.program.function(*leaves, *inputs)[0]
 
             def along(value: Array) -> Array:
-                return derivative([*leaves[:at], value, *leaves[at + 1 :]], which[1:])
+                return derivative([*leaves[: which[0]], value, *leaves[which[0] + 1 :]], which[1:])
 
-            return jax.jvp(along, (leaves[at],), (units[at],))[1]
+            return jax.jvp(along, (leaves[which[0]],), (units[which[0]],))[1]
 
-        return derivative(self.layout.split(x), which)
+        counts = rows.weight > 0 if jnp.ndim(rows.weight) else True
+        return lambda *which: jnp.where(counts, derivative(leaves, which) * factor, 0)
 
     def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Columns:
         """The output's derivative per unit of each parameter, or of those in `which`."""
@@ -184,9 +190,12 @@ class Residuals(Objective):
         if not self.forward:
             exact = jnp.full((self.size, self.count), jnp.nan, x.dtype)
         elif self._separable(_MOST_SEPARATE_COLUMNS):
+            separate = list(
+                map(self._partials(x, setup), range(self.size) if self.patched else which)
+            )
             if not self.patched:
-                return [self._partial(x, setup, at) for at in which]
-            exact = jnp.stack([self._partial(x, setup, at) for at in range(self.size)])
+                return separate
+            exact = jnp.stack(separate)
         else:
             exact = derivatives.along_axes(
                 lambda axis: jax.jvp(output, (x,), (axis * unit,))[1], x, self.program.operations
@@ -227,12 +236,10 @@ class Residuals(Objective):
             (output,),
             (jnp.ones_like(output),),
         )
+        partial = self._partials(x, setup)
+        columns = list(map(partial, range(self.size)))
         matrix, gradient, [total] = gram(
-            self.columns(x, setup),
-            bend,
-            slope,
-            [cost],
-            lambda *pair: slope * self._partial(x, setup, *pair),
+            columns, bend, slope, [cost], lambda *ij: slope * partial(*ij)
         )
         return total, gradient, matrix
 

@@ -1,7 +1,7 @@
 """Values that differ between cells: a sweep's cells, or the data sets of many fits."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -39,20 +39,30 @@ def put_rows(whole: object, rows: np.ndarray | slice, part: object) -> None:
         target[rows] = source
 
 
-@dataclass(frozen=True)
-class Sharing:
+class Sharing(NamedTuple):
     """Which leaves of a setup all lanes share, and which each lane has its own of."""
 
     tree: jax.tree_util.PyTreeDef
     own: tuple[bool, ...]
+    shapes: tuple[tuple[tuple[int, ...], np.dtype], ...]  # of one cell, so that it keys a program
+
+    def join(self, shared: list[Array], own: list[Array], unit: Array) -> Setup:
+        sources = iter(shared), iter(own)
+        return self.tree.unflatten([next(sources[own]) for own in self.own])._replace(unit=unit)
+
+
+class Inputs(NamedTuple):
+    """A setup as the arguments of a program."""
+
+    sharing: Sharing
+    shared: list[np.ndarray | Array]
+    own: list[np.ndarray]
 
     @classmethod
-    def split(cls, values: Setup) -> tuple["Sharing", list[np.ndarray | Array], list[np.ndarray]]:
-        leaves, tree = jax.tree.flatten(values)
-        own = tuple(isinstance(leaf, PerCell) for leaf in leaves)
+    def of(cls, setup: Setup) -> "Inputs":
+        leaves, tree = jax.tree.flatten(setup)
+        flags = tuple(isinstance(leaf, PerCell) for leaf in leaves)
         shared = [leaf for leaf in leaves if not isinstance(leaf, PerCell)]
-        return cls(tree, own), shared, [leaf.cells for leaf in leaves if isinstance(leaf, PerCell)]
-
-    def join(self, shared: list[Array], own: list[Array]) -> Setup:
-        sources = iter(shared), iter(own)
-        return self.tree.unflatten([next(sources[is_own]) for is_own in self.own])
+        own = [leaf.cells for leaf in leaves if isinstance(leaf, PerCell)]
+        shapes = *((a.shape, a.dtype) for a in shared), *((a.shape[1:], a.dtype) for a in own)
+        return cls(Sharing(tree, flags, shapes), shared, own)

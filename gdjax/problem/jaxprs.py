@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.typing import ArrayLike
 
 from gdjax.problem.primitives import CALLBACKS, CALLS, CUSTOM_RULES
 
@@ -75,6 +76,12 @@ def rewritten(jaxpr: Any, rule: Callable[[JaxprEqn], JaxprEqn]) -> Any:
     inner = inner.replace(eqns=changed)
     owned = [np.array(const) if isinstance(const, np.ndarray) else const for const in consts]
     return ClosedJaxpr(inner, owned) if isinstance(jaxpr, ClosedJaxpr) else inner
+
+
+def bind(equation: JaxprEqn, values: Sequence[ArrayLike]) -> list[jax.Array]:
+    primitive = equation.primitive
+    result = primitive.bind(*values, **primitive.get_bind_params(equation.params))
+    return result if primitive.multiple_results else [result]
 
 
 def calling(function: Callable[..., Any], equation: JaxprEqn) -> JaxprEqn:

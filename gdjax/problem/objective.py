@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +51,9 @@ class Need(Enum):
 
     def __call__(self, objective: "Objective", x: Array, setup: Setup) -> Expansion:
         return Expansion(*getattr(objective, self.value)(x, setup))
+
+
+Cost = TypeVar("Cost", bound="Objective")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ CUSTOM_RULES = _names("custom_jvp_call custom_vjp_call")
 CALLS = CUSTOM_RULES | _names("jit closed_call remat2 checkpoint")
 CALLBACKS = _names("pure_callback io_callback")
 
+# With their rough operations for each entry of the last operand, over the matrix's size.
+LAPACK = dict.fromkeys(_names("cholesky lu triangular_solve"), 1) | dict.fromkeys(
+    _names("eigh eig svd qr geqrf geqp3 householder_product schur hessenberg tridiagonal"), 20
+)
 SMOOTH = (
     _SMOOTH_ELEMENTWISE
     | REARRANGING

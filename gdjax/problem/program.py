@@ -55,7 +55,7 @@ class Program:
         self.supported: dict[Hashable, bool] = {}  # the derivatives that have been tried
 
     @cached_property
-    def _function(self) -> Callable[..., list[Any]]:
+    def function(self) -> Callable[..., list[Any]]:
         return jaxpr_as_fun(ClosedJaxpr(jaxprs.rewritten(self.jaxpr, with_safe_division), ()))
 
     @cached_property
@@ -73,7 +73,7 @@ class Program:
         return [*arguments[:-1], *(arguments[-1][index] for index in range(self.numbers))]
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        return self._function(*self.spread(arguments))
+        return self.function(*self.spread(arguments))
 
 
 _programs: OrderedDict[Hashable, Program] = OrderedDict()

@@ -80,8 +80,8 @@ class Plan:
         """For work of so many `cells` in all, whichever of them it then runs."""
         problem, runs = self.problem, (self.starts or FIRST_ROUND) * cells
         brief = cells == 1 and (self.starts or 0) <= _MOST_UNFUSED
-        hardware = Hardware(self.devices, runs > _MOST_UNBATCHED, progress or Progress(), cells > 1)
-        hardware = replace(hardware, most_unfused=brief * 3 * FIRST_ROUND // 2)
+        batched, progress = runs > _MOST_UNBATCHED, progress or Progress()
+        hardware = Hardware(self.devices, batched, progress, cells > 1, brief)
         return Runner(problem.objective, problem.setup, self.choice.method, hardware)
 
     def search(

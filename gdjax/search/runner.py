@@ -8,20 +8,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from gdjax.engine.descend import descend, host_loop_for
+from gdjax.engine.descend import descend
 from gdjax.engine.evaluate import evaluate
 from gdjax.engine.hardware import Hardware
+from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import Ends
 from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.cells import at_cells, put_rows
-from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.objective import Cost, Objective, Setup
 from gdjax.progress import Progress
 from gdjax.search.budget import Budget, affordable
 
-Cost = TypeVar("Cost", bound=Objective, covariant=True)
 Found = TypeVar("Found")
+_UNLIMITED = np.int32(2**31 - 1)
 _POLISH_STEPS = 2000  # a kink takes hundreds
 _STRAGGLER_SHARE, _FEWEST_TRIALS = 1 / 64, 200  # of the budget, for one polish; and at least
 _CPU_LANES = 16  # that wait for the longest of a few runs; a fixed count keeps results the same
@@ -71,7 +72,8 @@ class Runner(Generic[Cost]):
         return replace(self, objective=self.objective.with_patches())
 
     def _inputs(self) -> tuple[Cost, Setup]:
-        return self.objective.padded(self.setup)
+        trials = _UNLIMITED if self.setup.max_trials is None else self.setup.max_trials
+        return self.objective.padded(self.setup._replace(max_trials=trials))
 
     def descend(
         self, starts: np.ndarray, unit: np.ndarray, cell: np.ndarray, record: int = 0
@@ -143,7 +145,7 @@ class Runner(Generic[Cost]):
         evaluate(function, *self._inputs(), none, 1.0, np.empty(0, int), self.hardware, effort)
 
     def prepare_descent(self) -> None:
-        host_loop_for(self.method, *self._inputs(), self.hardware, 1)
+        HostLoop.of(self.method, *self._inputs(), self.hardware, 1)
 
     def costs(self, points: np.ndarray, cell: np.ndarray) -> np.ndarray:
         """The cost at points of any leading shape, whose first axis goes with `cell`."""

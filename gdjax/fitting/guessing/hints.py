@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdjax.fitting.guessing.draws import MOST_UNEVEN_TURNS, Prior
+from gdjax.fitting.regression import rounded_up
 
 _TONES = 128  # among few rows, the true tone may be far down the periodogram's list
 _OVERSAMPLING = 4
@@ -62,18 +63,17 @@ def find_tones(
     along: np.ndarray, residuals: np.ndarray, turns: tuple[float, float, float]
 ) -> Features:
     """The periodogram's highest peaks. `turns` are the fewest, the most resolved, and the most."""
-    from scipy import fft, sparse
-
     (cells, count, columns), (fewest, resolved, most) = residuals.shape, turns
     most = min(most, max(count, _LONGEST_TRANSFORM / (cells * columns * _OVERSAMPLING**2)))
     bins = int(_OVERSAMPLING * most) + 2  # each row moves to the nearest, by little of a turn
     nearest = np.rint(along * (bins - 1)).astype(int)
-    binning = sparse.csr_array((np.ones(count), (nearest, np.arange(count))), (bins, count))
-    binned = binning @ residuals.transpose(1, 0, 2).reshape(count, -1)
-    length = fft.next_fast_len(_OVERSAMPLING * bins, real=True)
+    series = np.arange(cells * columns).reshape(cells, 1, columns)
+    places = (series * bins + nearest[:, None]).ravel()
+    binned = np.bincount(places, residuals.ravel(), series.size * bins).reshape(-1, bins)
+    length = rounded_up(_OVERSAMPLING * bins)
     grid = np.arange(length // 2 + 1) * (bins - 1) / length
     grid = grid[grid <= most + 1]
-    spectrum = fft.rfft(binned.T.astype(np.float32), length)[:, : len(grid)]
+    spectrum = np.fft.rfft(binned.astype(np.float32), length)[:, : len(grid)]
     power = 2 * (np.abs(spectrum) ** 2).reshape(cells, columns, -1).sum(axis=1)
     power /= (count * _noise(residuals))[:, None]
     local = (power[:, 1:-1] >= power[:, :-2]) & (power[:, 1:-1] >= power[:, 2:])
