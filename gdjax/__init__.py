@@ -23,23 +23,14 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `gdjax --help` does not wait for JAX.
 _HOMES = {
-    "Comparison": "fitting.compare",
-    "Fit": "fitting.fit",
-    "Fits": "fitting.many",
-    "Minimum": "search.result",
-    "Result": "search.result",
-    "Sweep": "experiment.sweep_result",
-    "compare": "fitting.compare",
-    "figures": "report.figures",
-    "fit": "fitting.fit",
-    "fit_many": "fitting.many",
-    "load": "experiment.loading",
-    "minimize": "search.minimize",
-    "models": "fitting.models",
-    "register_cost": "problem.costs",
-    "register_model": "fitting.models",
-    "sweep": "experiment.sweep",
-    "write_report": "report.page",
+    **dict.fromkeys(["Comparison", "compare"], "fitting.compare"),
+    **dict.fromkeys(["Fit", "fit"], "fitting.fit"),
+    **dict.fromkeys(["Fits", "fit_many"], "fitting.many"),
+    **dict.fromkeys(["Minimum", "Result"], "search.result"),
+    **dict.fromkeys(["models", "register_model"], "fitting.models"),
+    **dict(Sweep="experiment.sweep_result", sweep="experiment.sweep", load="experiment.loading"),
+    **dict(minimize="search.minimize", register_cost="problem.costs"),
+    **dict(figures="report.figures", write_report="report.page"),
 }
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The command line: arguments in, one call, text out. JAX loads only once there is work."""
 
 import contextlib
+import functools
 import io
 import os
 import sys
@@ -15,13 +16,9 @@ from gdjax.interrupts import interruptible
 
 NO_MINIMUM, WRONG_INPUT, INTERRUPTED = 1, 2, 130
 
-app = typer.Typer(
-    help="Find every minimum of a cost, or fit a model with no guess.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+_PLAIN: dict[str, Any] = dict(add_completion=False, pretty_exceptions_enable=False)
+_HELP = "Find every minimum of a cost, or fit a model with no guess."
+app = typer.Typer(help=_HELP, no_args_is_help=True, rich_markup_mode=None, **_PLAIN)
 _FORMULA_MAY_START_WITH_MINUS = {"ignore_unknown_options": True}
 
 
@@ -100,11 +97,25 @@ def _report(work: Callable[[], tuple[Any, Path | None]], as_json: bool) -> None:
         raise typer.Exit(NO_MINIMUM)
 
 
-def _call(out: Path | None, **arguments: Any) -> tuple[Any, Path | None]:
+def _argument(key: str, value: Any) -> Any:
+    """As Python's call takes it."""
+    if key in ("bounds", "region", "x0", "args", "guess", "fixed"):
+        return _named(value, key, _interval if key in ("bounds", "region") else _number)
+    if key in ("starts", "sigma"):
+        return _number_or_text(value)
+    return value[0] if key == "x" and len(value) == 1 else value
+
+
+def _call(
+    out: Path | None, as_json: bool, degree: int | None = None, **given: Any
+) -> tuple[Any, Path | None]:
     from gdjax import storage
     from gdjax.experiment import run
     from gdjax.experiment.code import Code
 
+    arguments = {key: _argument(key, value) for key, value in given.items() if value is not None}
+    if degree is not None:
+        arguments["model"] = {"name": arguments["model"], "degree": degree}
     _keep_compiled_programs()
     if out is not None:
         storage.require_unused(out)
@@ -162,22 +173,8 @@ def minimize(
     as_json: Json = False,
 ) -> None:
     """List the minima of a cost."""
-    options = dict(
-        method=method, learning_rate=learning_rate, max_steps=max_steps, tol=tol, seed=seed
-    )
-    _report(
-        lambda: _call(
-            out,
-            cost=cost,
-            bounds=_named(bounds, "bounds", _interval),
-            region=_named(region, "region", _interval),
-            x0=_named(x0, "x0"),
-            args=_named(args, "args"),
-            starts=_number_or_text(starts),
-            **options,
-        ),
-        as_json,
-    )
+
+    _report(functools.partial(_call, **locals()), as_json)
 
 
 @app.command(context_settings=_FORMULA_MAY_START_WITH_MINUS)
@@ -204,23 +201,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model to a table, with no starting values."""
-    _report(
-        lambda: _call(
-            out,
-            model=model if degree is None else {"name": model, "degree": degree},
-            data=data,
-            x=x[0] if x and len(x) == 1 else x,
-            y=y,
-            sigma=_number_or_text(sigma),
-            guess=_named(guess, "guess"),
-            fixed=_named(fixed, "fixed"),
-            bounds=_named(bounds, "bounds", _interval),
-            loss=loss,
-            starts=_number_or_text(starts),
-            seed=seed,
-        ),
-        as_json,
-    )
+    _report(functools.partial(_call, **locals()), as_json)
 
 
 @app.command("list")

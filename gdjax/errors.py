@@ -16,11 +16,9 @@ def refuse_units(value: object, name: str, key: str) -> None:
     """NumPy would drop a quantity's units in silence, and so take millivolts for volts."""
     kinds = f"{type(value).__name__} {type(getattr(value, 'dtype', None)).__name__}"
     if any(word in kinds for word in ("Quantity", "unyt_", "PintType")):
-        raise Error(
-            f"{name} has units, which gdjax does not convert. Pass plain numbers in units that"
-            " agree, as in value.to('V').magnitude.",
-            key,
-        )
+        cause = f"{name} has units, which gdjax does not convert."
+        mend = "Pass plain numbers in units that agree, as in value.to('V').magnitude."
+        raise Error(f"{cause} {mend}", key)
 
 
 def counted(count: int, one: str, many: str = "") -> str:

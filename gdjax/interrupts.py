@@ -5,7 +5,6 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 _DELAY = 0.01  # seconds, in which the callback that swallowed it has returned
 
@@ -18,7 +17,7 @@ def interruptible() -> Iterator[None]:
     """
     previous = sys.unraisablehook
 
-    def hook(event: Any) -> None:
+    def hook(event: "sys.UnraisableHookArgs") -> None:
         if issubclass(event.exc_type, KeyboardInterrupt):
             threading.Timer(_DELAY, _thread.interrupt_main).start()
         else:

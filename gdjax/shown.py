@@ -12,15 +12,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from gdjax.report.summary import Summary
-
 
 class Shown(ABC):
-    """`report/` reads results, and loads only when one is shown."""
-
-    @abstractmethod
-    def summary(self) -> "Summary": ...
-
     @abstractmethod
     def to_record(self) -> storage.Record:
         """The contents of `result.json`."""
@@ -40,10 +33,12 @@ class Shown(ABC):
 
     @np.errstate(all="ignore")  # a failed result holds values at the ends of the floats' range
     def __repr__(self) -> str:
-        return self.summary().text()
+        from gdjax.report import summary_of
+
+        return summary_of(self).text()
 
     @np.errstate(all="ignore")
     def _repr_html_(self) -> str:
-        from gdjax.report import page
+        from gdjax.report import page, summary_of
 
-        return page.fragment(self.summary())
+        return page.fragment(summary_of(self))

@@ -24,6 +24,7 @@ RECORD, ARRAYS = "result.json", "arrays.npz"
 UNFINISHED = ".unfinished"
 
 Record = dict[str, Any]  # plain data, as JSON holds it
+Arrays = dict[str, np.ndarray]
 Folder = str | os.PathLike[str]
 
 
@@ -47,17 +48,14 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def to_json(record: Mapping[str, Any]) -> str:
+def to_json(record: Record) -> str:
     versioned = {"format_version": FORMAT_VERSION, **plain(record)}
     # A line a key: indenting further would turn off json's fast encoder.
-    lines = (
-        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
-        for key, value in versioned.items()
-    )
+    lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in versioned.items())
     return "{\n " + ",\n ".join(lines) + "\n}\n"
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """A spreadsheet would run text that begins like a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
 
@@ -111,7 +109,7 @@ def read_arrays(path: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, np.n
         raise Error(f"Cannot read {path}: {failure}") from None
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
         version = int(record["format_version"])
@@ -126,13 +124,11 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def require_unused(folder: Path, harmless: tuple[str, ...] = ()) -> None:
     """Refuse a folder in which saving would replace something."""
-    if folder.exists() and (
-        not folder.is_dir() or any(f.name not in harmless for f in folder.iterdir())
-    ):
+    if folder.is_file() or any(file.name not in harmless for file in folder.glob("*")):
         raise Error(f"{folder} already holds files. Choose another folder, or remove it.", "out")
 
 
-def save(folder: Folder, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Path:
+def save(folder: Folder, record: Record, arrays: Mapping[str, np.ndarray]) -> Path:
     folder = Path(folder).expanduser()
     require_unused(folder)
     try:
@@ -149,10 +145,10 @@ def save(folder: Folder, record: Mapping[str, Any], arrays: Mapping[str, np.ndar
     return folder
 
 
-def prefixed(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def prefixed(prefix: str, arrays: Mapping[str, np.ndarray | None]) -> Arrays:
     return {f"{prefix}.{name}": array for name, array in arrays.items() if array is not None}
 
 
-def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     start = f"{prefix}."
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}

@@ -5,6 +5,7 @@ import doctest
 import functools
 import importlib
 import itertools
+import json
 import re
 import shutil
 
@@ -61,9 +62,21 @@ def test_docstring_examples(name):
     assert outcome.attempted and not outcome.failed
 
 
+def _key_tables():
+    """The tables of keys in the manual."""
+    lines = []
+    for section in schema.Minimization, schema.Fitting, schema.Comparing, schema.Shared:
+        lines += [f"## {section.__doc__}", "", "| key | meaning | example |", "|---|---|---|"]
+        for name, key in section.model_fields.items():
+            example = json.dumps((key.examples or [])[0]).replace('"', "")
+            lines.append(f"| `{name}` | {key.description} | `{example}` |")
+        lines.append("")
+    return "\n".join(lines)
+
+
 def test_the_config_reference_is_the_schemas(tmp_path):
     page = (ROOT / "docs/config.md").read_text()
-    assert page.endswith(schema.reference())
+    assert page.endswith(_key_tables())
     assert (ROOT / "docs/config.schema.json").read_text() == schema.json_schema()
     (tmp_path / "c.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     assert read_config(tmp_path / "c.yaml").values["starts"] == 1024

@@ -13,27 +13,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from gdjax.engine.trigonometry import VECTORIZED
 from gdjax.problem.jaxprs import bind
+from gdjax.problem.primitives import names
 
-_ALWAYS_STORED = frozenset({"div", "exp", "log", "sqrt", "pow", "tanh"})  # by XLA itself
-_ELEMENTWISE = _ALWAYS_STORED | frozenset(
-    {"add", "add_any", "sub", "mul", "neg", "abs", "max", "min", "select_n", "integer_pow"}
-    | {"and", "or", "not", "lt", "le", "gt", "ge", "eq", "ne", "is_finite"}
-    | {"convert_element_type", "square", "sin", "cos"}
+_ALWAYS_STORED = names("div exp log sqrt pow tanh")  # by XLA itself
+_ELEMENTWISE = _ALWAYS_STORED | names(
+    "add add_any sub mul neg abs max min select_n integer_pow and or not lt le gt ge eq ne "
+    "is_finite convert_element_type square sin cos"
 )
-_FOLDS = {
-    "reduce_sum": lax.add,
-    "reduce_max": lax.max,
-    "reduce_min": lax.min,
-    "reduce_and": lax.bitwise_and,
-    "reduce_or": lax.bitwise_or,
-}
-_ALONG_AXES = frozenset({"slice", "squeeze", "concatenate", "stack", "split", "unstack"})
+_FOLDS = {"reduce_sum": lax.add, "reduce_max": lax.max, "reduce_min": lax.min}
+_FOLDS |= {"reduce_and": lax.bitwise_and, "reduce_or": lax.bitwise_or}
+_ALONG_AXES = names("slice squeeze concatenate stack split unstack")
 _INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # derivatives are taken by now
 _LONGEST_FOLD = 32  # shorter reductions are written out, so that they too run across lanes
 _WORTH_STORING = 12  # operations an element
@@ -45,10 +39,15 @@ class _Value(NamedTuple):
     work: int = 0  # operations an element since the last stored value
 
 
-def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
+def _in_every_lane(value: _Value, lanes: int) -> Array:
+    shape, axes = (*jnp.shape(value.array), lanes), range(jnp.ndim(value.array))
+    return value.array if value.varies else lax.broadcast_in_dim(value.array, shape, axes)
+
+
+def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Array]:
     name = equation.primitive.name
 
-    def widen(value: _Value, axes: Sequence[int]) -> Any:
+    def widen(value: _Value, axes: Sequence[int]) -> Array:
         output: Any = equation.outvars[0].aval
         last = (output.ndim,) * value.varies
         return lax.broadcast_in_dim(value.array, (*output.shape, lanes), (*axes, *last))
@@ -61,12 +60,7 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
     if name == "broadcast_in_dim":
         return [widen(given[0], equation.params["broadcast_dimensions"])]
     if name in _ALONG_AXES:
-        whole = [
-            v.array
-            if v.varies
-            else lax.broadcast_in_dim(v.array, (*np.shape(v.array), lanes), range(np.ndim(v.array)))
-            for v in given
-        ]
+        whole = [_in_every_lane(value, lanes) for value in given]
         if name == "slice":
             start, limit = equation.params["start_indices"], equation.params["limit_indices"]
             strides = equation.params["strides"]
@@ -84,7 +78,7 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Any]:
     return jax.vmap(functools.partial(bind, equation), (batched,), -1)([v.array for v in given])
 
 
-def _size(atom: Any) -> int:
+def _size(atom: Var | Literal) -> int:
     return max(1, getattr(atom.aval, "size", 1))
 
 
@@ -93,12 +87,11 @@ def _work(equation: JaxprEqn, given: list[_Value]) -> int:
     if name in _ALWAYS_STORED:
         return 0
     work = sum(value.work for value in given) + (50 if name in ("sin", "cos") else 1)
-    return (
-        work * _size(equation.invars[0]) // _size(equation.outvars[0]) if name in _FOLDS else work
-    )
+    shrunk = _size(equation.invars[0]) / _size(equation.outvars[0]) if name in _FOLDS else 1
+    return int(work * shrunk)
 
 
-def _evaluate(closed: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
+def _evaluate(closed: ClosedJaxpr, inputs: list[_Value], lanes: int) -> list[_Value]:
     jaxpr: Jaxpr = closed.jaxpr
     inputs = [*(_Value(const, False) for const in closed.consts), *inputs]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
@@ -109,7 +102,7 @@ def _evaluate(closed: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
             if not isinstance(atom, Literal):
                 uses[atom] += 1 + (widest > _size(atom))
 
-    def read(atom: Any) -> _Value:
+    def read(atom: Var | Literal) -> _Value:
         return _Value(atom.val, False) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
@@ -135,10 +128,5 @@ def each_lane(function: Callable[..., Any], lanes: int, *arguments: Any) -> Any:
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), arguments)
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
     inputs = [_Value(leaf, True) for leaf in jax.tree.leaves(arguments)]
-    outputs = [
-        array
-        if varies
-        else jnp.broadcast_to(jnp.expand_dims(array, -1), (*jnp.shape(array), lanes))
-        for array, varies, _ in _evaluate(closed, inputs, lanes)
-    ]
+    outputs = [_in_every_lane(value, lanes) for value in _evaluate(closed, inputs, lanes)]
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)

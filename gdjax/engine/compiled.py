@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 import jax
 import numpy as np
+from jax import Array
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 from jax.stages import Compiled
 
@@ -100,9 +101,7 @@ def _cpu_options(equations: list[JaxprEqn], lanes: int, effort: int) -> dict[str
     return options
 
 
-def _unflattened(
-    flat: Callable[..., list], tree: jax.tree_util.PyTreeDef, *given: object
-) -> object:
+def _unflattened(flat: Callable, tree: jax.tree_util.PyTreeDef, *given: object) -> object:
     return jax.tree.unflatten(tree, flat(*jax.tree.leaves(given)))
 
 
@@ -117,22 +116,18 @@ def compile_for(
     """With `donate`, the first argument's memory is reused for the result. A program that does
     little work does not repay the full `effort` of optimizing it, and takes 1 or 0."""
     place = jax.device_put(False, device).sharding  # JAX's versions differ on how to name one
-    shapes = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), examples
-    )
+    shaped = functools.partial(jax.ShapeDtypeStruct, sharding=place)
+    shapes = jax.tree.map(lambda a: shaped(a.shape, a.dtype), examples)
     jit = functools.partial(jax.jit, out_shardings=place, donate_argnums=(0,) * donate)
     traced = jit(function).trace(*shapes)
     equations = list(jaxprs.equations(traced.jaxpr.jaxpr))
     calls_back = jax.enable_x64.value and any(e.primitive.name in CALLBACKS for e in equations)
     parallel = device.platform == "cpu" and any(map(rewrites.is_parallel, equations))
-    for rule in [rewrites.with_whole_numbers] * calls_back + [
-        rewrites.one_matrix_at_a_time
-    ] * parallel:
+    rules = [rewrites.with_whole_numbers] * calls_back + [rewrites.one_matrix_at_a_time] * parallel
+    for rule in rules:
         flat = jaxpr_as_fun(jaxprs.rewritten(traced.jaxpr, rule))
-        tree = jax.tree.structure(traced.out_info)
-        traced = jit(functools.wraps(function)(functools.partial(_unflattened, flat, tree))).trace(
-            *shapes
-        )
+        whole = functools.partial(_unflattened, flat, jax.tree.structure(traced.out_info))
+        traced = jit(functools.wraps(function)(whole)).trace(*shapes)
     lowered = traced.lower()
     if _waiting.get(None):
         threading.Thread(target=contextvars.copy_context().run, args=[_build_waiting]).start()
@@ -145,9 +140,8 @@ def compile_for(
 
 def placed(arrays: Sequence[Buffer], device: jax.Device) -> list[Buffer]:
     """`arrays` as a program on `device` takes them."""
-    return [
-        a
-        if (a.devices() == {device} if isinstance(a, jax.Array) else a.nbytes < LARGE_BYTES)
-        else jax.device_put(a, device)
-        for a in arrays
-    ]
+
+    def is_ready(a: Buffer) -> bool:
+        return a.devices() == {device} if isinstance(a, Array) else a.nbytes < LARGE_BYTES
+
+    return [array if is_ready(array) else jax.device_put(array, device) for array in arrays]

@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 from gdjax.engine.compiled import cached, compile_for, placed, running
-from gdjax.engine.hardware import Hardware
+from gdjax.engine.hardware import Hardware, require_memory_for_paths
 from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import Ends
-from gdjax.engine.limits import require_memory_for_paths
 from gdjax.engine.maps import CHUNK_NUMBERS
 from gdjax.engine.pool import Carry, Pool
 from gdjax.methods.base import Method, Stop
@@ -119,9 +118,8 @@ def descend(
 
     recorded_batch = record and hardware.batched
     if host := None if recorded_batch else HostLoop.of(method, objective, setup, hardware, count):
-        hardware.run_chunks(
-            on_host, count, host.ask.capacity, _THREAD_OPERATIONS // objective.operations + 8
-        )
+        least = _THREAD_OPERATIONS // objective.operations + 8
+        hardware.run_chunks(on_host, count, host.ask.capacity, least)
         if not (left := ends.status == Stop.RUNNING).any():
             return ends
         again = starts[left], unit[left], cell[left], hardware, record  # no trips are left

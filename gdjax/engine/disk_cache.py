@@ -18,7 +18,7 @@ import jax
 import jaxlib
 import numpy as np
 import platformdirs
-from jax.experimental import serialize_executable
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from gdjax import storage
 from gdjax.engine.compiled import cached
@@ -42,20 +42,15 @@ def _origin() -> bytes:
 
 
 def _load(path: Path, device: jax.Device) -> Map:
-    (code, given, found), *rest = pickle.loads(
-        gzip.decompress(path.read_bytes())
-    )  # gzip has a checksum
+    (code, given, found), *rest = pickle.loads(gzip.decompress(path.read_bytes()))  # with a CRC
     if b"lapack" in code:  # JAX binds LAPACK only when it lowers a call, or else crashes
         jax.jit(jax.lax.linalg.cholesky).lower(np.ones((1, 1)))
-    return Map(
-        serialize_executable.deserialize_and_load(code, given, found, device.client, [device]),
-        *rest,
-    )
+    return Map(deserialize_and_load(code, given, found, device.client, [device]), *rest)
 
 
 def _store(path: Path, program: Map) -> None:
     with storage.atomic(path, durable=False) as file:
-        entry = serialize_executable.serialize(program.call), *program[1:]
+        entry = serialize(program.call), *program[1:]
         file.write(gzip.compress(pickle.dumps(entry), 1))
     for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MOST_STORED]:
         old.unlink()

@@ -15,9 +15,10 @@ from gdjax.engine.disk_cache import stored
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, Tiling, compile_map
 from gdjax.problem.cells import Inputs
-from gdjax.problem.objective import Cost, Setup
+from gdjax.problem.objective import Cost, Objective, Setup
 
 Found = TypeVar("Found")
+AtPoint = Callable[[Cost, Array, Setup], Found]
 SLIGHT_OPERATIONS = 1 << 13  # unoptimized code then takes about as long as the call itself
 _FEW = 1024  # points; they take a lone lane, which compiles in half the time
 _LONE_CAPACITY = 32  # a table is filled on each call, however few of its rows are used
@@ -30,11 +31,7 @@ def cost_inputs(setup: Setup) -> Inputs:
 
 
 def measuring(
-    function: Callable[[Cost, Array, Setup], object],
-    objective: Cost,
-    inputs: Inputs,
-    tiling: Tiling,
-    device: jax.Device,
+    function: AtPoint, objective: Objective, inputs: Inputs, tiling: Tiling, device: jax.Device
 ) -> Map:
     """`function`, compiled for a table of points with their units."""
 
@@ -57,15 +54,12 @@ def _mapped(
 ) -> Any:
     """The program's output, with a leading axis like that of `rows`."""
     first = compiled(hardware.devices[0])
-    found = np.empty(
-        (len(rows), first.outputs[0].width), rows.dtype, "F" if first.lanes > 1 else "C"
-    )
+    shape = len(rows), first.outputs[0].width
+    found = np.empty(shape, rows.dtype, "F" if first.lanes > 1 else "C")
 
     def chunk(some: slice, device: jax.Device, stop: threading.Event) -> None:
-        program, count = (
-            first if device is hardware.devices[0] else compiled(device),
-            len(cell[some]),
-        )
+        program = first if device is hardware.devices[0] else compiled(device)
+        count = some.stop - some.start
         tables = [program.table(rows[some])], program.own(inputs.own, cell[some])
         with running(rows.dtype):
             [table] = program.call(program.blocks(count), *tables, placed(inputs.shared, device))
@@ -78,7 +72,7 @@ def _mapped(
 
 
 def evaluate(
-    function: Callable[[Cost, Array, Setup], Found],
+    function: AtPoint[Cost, Found],
     objective: Cost,
     setup: Setup,
     points: np.ndarray,
@@ -88,18 +82,13 @@ def evaluate(
     effort: int = 1,
 ) -> Found:
     """`function(objective, x, setup)` at each point, stacked. It takes `effort` evaluations."""
-    (count, size), operations, inputs = (
-        points.shape,
-        effort * objective.operations,
-        cost_inputs(setup),
-    )
+    (count, size), operations = points.shape, effort * objective.operations
+    inputs = cost_inputs(setup)
     most = _CHUNK_OPERATIONS // operations
     if count > _FEW or hardware.many_cells:
         tiling = Tiling(hardware.lanes(operations // 4 + size), min(most, CHUNK_NUMBERS))
     elif count > 1 if effort == 1 else hardware.batched:
-        tiling = Tiling(
-            1, min(most, _LONE_CAPACITY), effort=int(operations >= SLIGHT_OPERATIONS) * 2
-        )
+        tiling = Tiling(1, min(most, _LONE_CAPACITY), effort=2 * (operations >= SLIGHT_OPERATIONS))
     else:  # one point, or derivatives at the ends of a few runs
         tiling = Tiling(1, 1, effort=int(objective.operations >= SLIGHT_OPERATIONS) * 2)
     rows = np.empty((count, 2 * size), objective.dtype)
@@ -125,8 +114,7 @@ def apply(function: Callable[..., Found], given: object, hardware: Hardware) -> 
 
     def compiled(device: jax.Device) -> Map:
         build = functools.partial(compile_map, on_row, [packing.width], none, dtype, device, tiling)
-        return stored(
-            (function.__module__, function.__name__, packing, tiling), device, dtype, build
-        )
+        key = function.__module__, function.__name__, packing, tiling
+        return stored(key, device, dtype, build)
 
     return _mapped(compiled, rows, none, np.zeros(count, int), hardware, 16 * packing.width)

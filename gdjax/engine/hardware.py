@@ -1,4 +1,4 @@
-"""Where work runs, and how it is spread: a thread for each core or each GPU, or a cluster."""
+"""Where work runs, whether it fits there, and how it is spread over cores, GPUs or a cluster."""
 
 import concurrent.futures
 import functools
@@ -17,6 +17,9 @@ from gdjax.progress import Progress
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+Task = Callable[[slice, jax.Device, threading.Event], None]
+_AMPLE = 1 << 28  # bytes that any machine has
+_CACHED, _FILLING = 1 << 13, 1 << 26  # numbers in a pool: on a CPU, and on a GPU
 _MOST_TRIPS = 5000  # at 60 µs each, they take about half as long as compiling a fused loop
 
 
@@ -44,10 +47,8 @@ def find_devices(device: object) -> tuple[jax.Device, ...]:
         return (found[int(index)],) if index else tuple(found)
     except (RuntimeError, ValueError, IndexError):
         have = ", ".join(f"{d.platform}:{d.id}" for d in jax.local_devices())
-        message = (
-            f"JAX has no device {device!r}; it has {have}. For a GPU, install the extra 'cuda'."
-        )
-        raise Error(message, "device") from None
+        message = f"JAX has no device {device!r}; it has {have}."
+        raise Error(f"{message} For a GPU, install the extra 'cuda'.", "device") from None
 
 
 def spread(
@@ -104,18 +105,12 @@ class Hardware:
         if not self.batched:
             return 1
         if not self.on_cpu:
-            return 1 << min(17, max(0, ((1 << 26) // width).bit_length() - 1))
-        if width > 1 << 13:
+            return 1 << min(17, max(0, (_FILLING // width).bit_length() - 1))
+        if width > _CACHED:
             return 1
-        return 1 << min(8, max(4, ((1 << 13) // width).bit_length() - 1))
+        return 1 << min(8, max(4, (_CACHED // width).bit_length() - 1))
 
-    def run_chunks(
-        self,
-        task: Callable[[slice, jax.Device, threading.Event], None],
-        count: int,
-        most: int,
-        least: int,
-    ) -> None:
+    def run_chunks(self, task: Task, count: int, most: int, least: int) -> None:
         """Call `task(rows, device, stop)` on even chunks of `least` to `most` of `count` rows."""
         stop = threading.Event()
         pieces = -(-count // most)
@@ -143,3 +138,26 @@ class Hardware:
                 future.result()
         finally:
             stop.set()  # after Ctrl-C or an error, the other threads leave at their next pause
+
+
+def in_bytes(size: float) -> str:
+    for power, unit in (12, "TB"), (9, "GB"), (6, "MB"):
+        if size >= 10**power:
+            return f"{size / 10**power:,.1f} {unit}"
+    return f"{size / 1000:.1f} kB"
+
+
+def require_memory_for_paths(runs: int, steps: int, size: int, itemsize: int) -> None:
+    """Paths are padded to the longest, which has `steps` kept steps."""
+    mend = "Record fewer steps (record=10), or use fewer starts."
+    require_memory(1.5 * runs * steps * (size + 1) * itemsize, "The paths", mend, "record")
+
+
+def require_memory(size: float, what: str, mend: str, key: str) -> None:
+    if size < _AMPLE:
+        return
+    import psutil
+
+    if size > (have := psutil.virtual_memory().total) / 2:
+        message = f"{what} would need {in_bytes(size)}, over half of the {in_bytes(have)} here."
+        raise Error(f"{message} {mend}", key)

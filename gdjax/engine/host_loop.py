@@ -21,7 +21,7 @@ from gdjax.engine.hardware import Hardware
 from gdjax.engine.lane import Ends, Lane
 from gdjax.engine.maps import Map, Tiling, compile_map
 from gdjax.methods.base import Method, Stop
-from gdjax.problem.cells import Inputs
+from gdjax.problem.cells import Inputs, every_cell
 from gdjax.problem.objective import Objective, Setup
 
 _MOST_PARAMETERS = 32  # each step copies a method's matrix
@@ -49,14 +49,10 @@ class HostLoop(NamedTuple):
         """None where the work repays fusing. The work alone decides, so that results repeat."""
         size, dtype, device = objective.size, objective.dtype, hardware.devices[0]
         data, settings = cost_inputs(setup), Inputs.of(setup._replace(data=()))
-        steps = np.minimum(getattr(setup.max_steps, "cells", setup.max_steps), _USUAL_STEPS).max()
-        if (
-            method.textbook
-            or hardware.trips_left < (steps + 1) * (1 + count / _RUNS_A_TRIP)
-            or size > _MOST_PARAMETERS
-            or objective.operations > _MOST_OPERATIONS
-            or sum(table[0].size for table in data.own) > _MOST_OWN
-        ):
+        steps = np.minimum(every_cell(setup.max_steps), _USUAL_STEPS).max()
+        brief = hardware.trips_left >= (steps + 1) * (1 + count / _RUNS_A_TRIP)
+        small = size <= _MOST_PARAMETERS and objective.operations <= _MOST_OPERATIONS
+        if method.textbook or not (brief and small) or sum(t[0].size for t in data.own) > _MOST_OWN:
             return None
         runs = min(_MOST_RUNS, 1 << (_TABLE_NUMBERS // size**2).bit_length())
         tiling = Tiling(_LANES, runs, runs) if hardware.batched else Tiling(1, 1)
@@ -97,18 +93,13 @@ class HostLoop(NamedTuple):
         paths: list[list[np.ndarray]] = [[] for _ in range(count * bool(record))]
         with running(points.dtype):
             own = begin.own(settings.own, cell)
-            lanes, trials = begin.call(
-                begin.blocks(count), [begin.table(points)], own, settings.shared
-            )
+            blocks, shared = begin.blocks(count), settings.shared
+            lanes, trials = begin.call(blocks, [begin.table(points)], own, shared)
             while True:
-                left, blocks, own_data = (
-                    len(rows),
-                    tell.blocks(len(rows)),
-                    ask.own(data.own, cell[rows]),
-                )
+                blocks, own_data = tell.blocks(left := len(rows)), ask.own(data.own, cell[rows])
                 while True:
                     found = ask.call(blocks, [trials], own_data, data.shared)
-                    lanes, trials = tell.call(blocks, [trials, lanes, *found], own, settings.shared)
+                    lanes, trials = tell.call(blocks, [trials, lanes, *found], own, shared)
                     table, spent = tell.rows(lanes, left), spent + 1 + left / _RUNS_A_TRIP
                     going = table[:, status] == Stop.RUNNING.value
                     if record:

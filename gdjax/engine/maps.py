@@ -112,16 +112,13 @@ def compile_map(
 
             first = at.astype(jnp.uint32) * lanes
             given = [taken(table, axis) for table in tables], [taken(table, 0) for table in own]
-            return [
-                lax.dynamic_update_slice_in_dim(table, jnp.atleast_2d(found), first, axis)
-                for table, found in zip(filled, each_lane(packed, lanes, *given), strict=True)
-            ]
+            found = map(jnp.atleast_2d, each_lane(packed, lanes, *given))
+            return [put(table, new, first, axis) for table, new in zip(filled, found, strict=True)]
 
-        blank = [jnp.zeros(shape(output.width), dtype) for output in outputs]
-        first = jnp.int32(0)
-        return (
-            block(first, blank) if capacity == lanes else lax.fori_loop(first, blocks, block, blank)
-        )
+        blank, zero = [jnp.zeros(shape(output.width), dtype) for output in outputs], jnp.int32(0)
+        put = lax.dynamic_update_slice_in_dim
+        looped = capacity > lanes
+        return lax.fori_loop(zero, blocks, block, blank) if looped else block(zero, blank)
 
     whole.__name__ = name
     tables = [jax.ShapeDtypeStruct(shape(width), dtype) for width in widths]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from gdjax.engine import lane
 from gdjax.engine.batching import each_lane
@@ -55,9 +55,8 @@ class Pool:
     def _load(self, row: Array, starts: Array, shared: list[Array], own: list[Array]) -> Slot:
         start, unit = jnp.split(starts[row], 2)
         own = [table[row] for table in own]
-        return Slot(
-            lane.begin(self.method, start, self.sharing.join(shared, own, unit)), unit, own, row
-        )
+        setup = self.sharing.join(shared, own, unit)
+        return Slot(lane.begin(self.method, start, setup), unit, own, row)
 
     def _step(self, slot: Slot, shared: list[Array]) -> Slot:
         run = slot.lane.run
@@ -85,12 +84,9 @@ class Pool:
         """A carry whose lanes are all idle. Only its shapes matter: it is all zeros."""
         rows = jnp.zeros((self.lanes,) * (self.lanes > 1), jnp.int32)
         size = self.objective.size
-        return Carry(
-            each_lane(lambda row: self._load(row, starts, shared, own), self.lanes, rows),
-            jnp.int32(0),
-            jnp.zeros((self.capacity, size + 4), starts.dtype),
-            jnp.zeros((self.capacity, self.path_length, size + 1), starts.dtype),
-        )
+        slots = each_lane(lambda row: self._load(row, starts, shared, own), self.lanes, rows)
+        path = jnp.zeros((self.capacity, self.path_length, size + 1), starts.dtype)
+        return Carry(slots, jnp.int32(0), jnp.zeros((self.capacity, size + 4), starts.dtype), path)
 
     def advance(
         self, carry: Carry, counts: Array, starts: Array, shared: list[Array], own: list[Array]
@@ -117,23 +113,20 @@ class Pool:
             carry, used = state
             carry = self._refill(carry, count, lambda row: self._load(row, starts, shared, own))
             if self.lanes == 1:
-                carry, used = jax.lax.while_loop(
-                    lambda state: running(state[0]) & (state[1] < fuel), step, (carry, used)
-                )
+                state = lax.while_loop(lambda s: running(s[0]) & (s[1] < fuel), step, (carry, used))
             else:
                 # A refill costs as much as several cheap steps, so long runs get fewer.
                 length = jnp.sum(carry.slots.lane.run.steps // 4, dtype=jnp.int32) // self.lanes
                 shortest = 4 if self.lanes > 64 else 2  # a narrow pool has costly steps
                 until = jnp.minimum(used + jnp.clip(length, shortest, _LONGEST_BURST), fuel)
-                carry, used = jax.lax.while_loop(lambda s: s[1] < until, step, (carry, used))
-            run, trials, *_ = carry.slots.lane
+                state = lax.while_loop(lambda s: s[1] < until, step, (carry, used))
+            (carry, used), (run, trials, *_) = state, state[0].slots.lane
             rows = _rows(run.x, run.cost, run.steps, run.status, trials)
             return carry._replace(ends=carry.ends.at[carry.slots.row].set(rows, mode="drop")), used
 
         def left(carry: Carry) -> Array:
             return count - carry.loaded + jnp.sum(running(carry), dtype=jnp.int32)
 
-        carry, used = jax.lax.while_loop(
-            lambda state: (left(state[0]) > 0) & (state[1] < fuel), burst, (carry, jnp.int32(0))
-        )
+        first = carry, jnp.int32(0)
+        carry, used = lax.while_loop(lambda s: (left(s[0]) > 0) & (s[1] < fuel), burst, first)
         return carry, jnp.stack([used, left(carry)])

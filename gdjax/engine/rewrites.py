@@ -37,6 +37,10 @@ def _from_words(words: Array, dtype: np.dtype) -> Array:
     return lax.bitcast_convert_type(words, dtype) if _is_wide(dtype) else words
 
 
+def _words_on_host(value: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.array(value[..., None], dtype, order="C").view("u4") if _is_wide(dtype) else value
+
+
 def with_whole_numbers(equation: JaxprEqn) -> JaxprEqn:
     """The same call, for a program that will be neither differentiated nor batched."""
     if equation.primitive.name not in CALLBACKS:
@@ -46,26 +50,16 @@ def with_whole_numbers(equation: JaxprEqn) -> JaxprEqn:
 
     def on_host(*words: Array) -> list[np.ndarray]:
         with jax.enable_x64(True):
-            values = [
-                jnp.asarray(np.array(w).view(aval.dtype)[..., 0]) if _is_wide(aval.dtype) else w
-                for w, aval in zip(words, given, strict=True)
-            ]
-            results = map(np.asarray, equation.params["callback"](*values))
-            return [
-                np.array(r[..., None], aval.dtype, order="C").view(np.uint32)
-                if _is_wide(aval.dtype)
-                else r
-                for r, aval in zip(results, wanted, strict=True)
-            ]
+            pairs = zip(map(np.array, words), given, strict=True)
+            values = [w.view(a.dtype)[..., 0] if _is_wide(a.dtype) else w for w, a in pairs]
+            results = map(np.asarray, equation.params["callback"](*map(jnp.asarray, values)))
+            return list(map(_words_on_host, results, (aval.dtype for aval in wanted)))
 
     @jax.jit
     def call(*values: Array) -> list[Array]:
         shapes = [jax.eval_shape(_to_words, aval) for aval in wanted]
-        settings = {
-            **equation.params,
-            "callback": on_host,
-            "result_avals": tuple(jax.core.ShapedArray(s.shape, s.dtype) for s in shapes),
-        }
+        avals = tuple(jax.core.ShapedArray(s.shape, s.dtype) for s in shapes)
+        settings = equation.params | {"callback": on_host, "result_avals": avals}
         words = equation.primitive.bind(*map(_to_words, values), **settings)
         return [_from_words(w, aval.dtype) for w, aval in zip(words, wanted, strict=True)]
 

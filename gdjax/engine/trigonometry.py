@@ -10,12 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 
 # These sum to pi. All but the last have 25 bits, so their multiples are exact (Cody and Waite).
-_PI_PARTS = (
-    3.1415926218032837,
-    3.1786509424591713e-08,
-    1.2246467864107189e-16,
-    1.27366343270219e-24,
-)
+_PI_PARTS = 3.1415926218032837, 3.1786509424591713e-08, 1.2246467864107189e-16, 1.27366343270219e-24
 _TAYLOR = [(-1) ** n / math.factorial(2 * n + 1) for n in range(10, 0, -1)]
 
 
@@ -32,7 +27,4 @@ def _shifted_sine(angle: Any, shift: float) -> Any:
     return jnp.where(jnp.floor(half_turns / 2) * 2 == half_turns, sine, -sine)
 
 
-VECTORIZED = {
-    "sin": lambda angle: _shifted_sine(angle, 0.0),
-    "cos": lambda angle: _shifted_sine(angle, 0.5),
-}
+VECTORIZED = {"sin": lambda x: _shifted_sine(x, 0.0), "cos": lambda x: _shifted_sine(x, 0.5)}

@@ -27,10 +27,8 @@ def _registered(job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
     axes = {id(axis): axis for group in job.groups for axis in group.axes if axis.part is None}
 
     def used(key: str, find: Callable[[str], Any]) -> dict[str, Any]:
-        values = [
-            job.arguments.get(key),
-            *(v for a in axes.values() if a.key == key for v in a.values),
-        ]
+        swept = (value for axis in axes.values() if axis.key == key for value in axis.values)
+        values = [job.arguments.get(key), *swept]
         names = (value.get("name") if isinstance(value, Mapping) else value for value in values)
         return {name: find(name) for name in names if isinstance(name, str) and find(name)}
 

@@ -33,9 +33,8 @@ class _Unpacker:
         """`key` is the config's key that the node belongs to."""
         self.left -= 1
         if self.left < 0 or depth > MAX_NESTING:
-            raise Error(
-                f"It is past the limit of {MAX_VALUES:,} values or {MAX_NESTING} levels of nesting."
-            )
+            limits = f"{MAX_VALUES:,} values or {MAX_NESTING} levels of nesting"
+            raise Error(f"It is past the limit of {limits}.")
         if isinstance(node, Mapping):
             return {
                 str(name): self(value, str(name) if key == "sweep" else key, depth + 1)
@@ -134,9 +133,8 @@ class Config:
         value = text if verbatim else _Unpacker()(_parse(text, f"--set {name}"), key)
         if inner:
             whole = self.values.get(key) or {}
-            whole = (
-                {"name": whole} if isinstance(whole, str) and key in ("method", "model") else whole
-            )
+            if isinstance(whole, str) and key in ("method", "model"):
+                whole = {"name": whole}
             if not isinstance(whole, dict):
                 raise Error(f"--set {name}: {key} does not go by name. Set it whole.")
             value = {**whole, inner[0]: value}
@@ -152,11 +150,8 @@ class Config:
         except ValidationError as failure:
             key = str(failure.errors()[0]["loc"][0])
             example = json.dumps((keys[key].examples or [])[0]).replace('"', "")
-            message = (
-                f"{self.values[key]!r:.60} does not fit. {keys[key].description} For example:"
-                f" {key}: {example}"
-            )
-            raise Error(message, key) from None
+            message = f"{self.values[key]!r:.60} does not fit. {keys[key].description}"
+            raise Error(f"{message} For example: {key}: {example}", key) from None
         for key, value in self.values.items():  # yes, no, and numbers in quotes
             if isinstance(value, str) and key not in _TEXT_KEYS:
                 self.values[key] = getattr(checked, key)
@@ -165,19 +160,14 @@ class Config:
 
     def _check_kind(self) -> None:
         grids = self.values.get("sweep", [])
-        given = {
-            *self.values,
-            *(key for grid in ([grids] if isinstance(grids, dict) else grids) for key in grid),
-        }
+        given = set(self.values).union(*([grids] if isinstance(grids, dict) else grids))
         comparing = bool(given & {"models", "degrees"})
         if not comparing and not given & {"cost", "model"}:
             raise Error("it needs a cost (to minimize) or a model (to fit).")
         foreign = {*schema.Fitting.model_fields, *schema.Comparing.model_fields}
         if "cost" not in given:
-            foreign = {
-                *schema.Minimization.model_fields,
-                *(["sweep"] if comparing else schema.Comparing.model_fields),
-            }
+            others = ["sweep"] if comparing else schema.Comparing.model_fields
+            foreign = {*schema.Minimization.model_fields, *others}
         kind = "a minimization" if "cost" in given else "a comparison" if comparing else "a fit"
         for key in self.values:
             if key in foreign or (key == "model" and "models" in given):
@@ -191,9 +181,8 @@ def read_config(path: Path, assignments: Sequence[str] = ()) -> Config:
     except OSError as failure:
         raise Error(f"Cannot read {path}: {failure.strerror}.") from None
     if len(content) > MAX_BYTES:
-        raise Error(
-            f"{path} is past the limit of {MAX_BYTES:,} bytes. Put data in a table of its own."
-        )
+        cause = f"{path} is past the limit of {MAX_BYTES:,} bytes."
+        raise Error(f"{cause} Put data in a table of its own.")
     tree = _parse(content, str(path))
     config = Config(path)
     unpack = _Unpacker()
@@ -203,9 +192,8 @@ def read_config(path: Path, assignments: Sequence[str] = ()) -> Config:
     for written, node in tree.items():
         key = _key_name(written)
         repeated = key in config.values
-        config.places[key] = (
-            f"{path}, line {lines[written][0] + 1}" if written in lines else str(path)
-        )
+        line = f", line {lines[written][0] + 1}" if written in lines else ""
+        config.places[key] = f"{path}{line}"
         try:
             if repeated:
                 raise Error("this key is given twice. Remove one.")

@@ -11,6 +11,7 @@ import numpy as np
 
 from gdjax.errors import Error, suggest
 from gdjax.fitting import models
+from gdjax.fitting.fit import fit
 from gdjax.fitting.model import read_model
 from gdjax.methods.choice import METHODS, read_method
 from gdjax.problem.costs import find_cost
@@ -20,10 +21,7 @@ from gdjax.search.options import OPTION_NAMES, Options, whole_number
 
 MOST_CELLS = 10_000_000
 COST_KEYS = ("cost", "x0", "args", "bounds", "region", "scale")
-FIT_KEYS = (
-    *("model", "x", "y", "data", "guess", "bounds", "fixed", "sigma", "loss"),
-    *("standardize", "batch_size", "region", "scale"),
-)
+FIT_KEYS = [name for name in inspect.signature(fit).parameters if name != "options"]
 _BY_NAME = ("args", "fixed", "guess", "bounds", "region", "x0", "model")
 _NUMERIC_OPTIONS = ("learning_rate", "tol", "step_tol", "max_steps")
 
@@ -90,10 +88,8 @@ def _meanings(arguments: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> li
         except Error:  # that cell will say so
             continue
     if fitting:
-        if any(
-            getattr(read_model(model)[0], "degree", None) is not None for model in choices("model")
-        ):
-            names.append("model.degree")
+        degrees = {getattr(read_model(model)[0], "degree", None) for model in choices("model")}
+        names += ["model.degree"] * bool(degrees - {None})
     else:
         given = arguments.get("args")
         names += [f"args.{name}" for name in (given if isinstance(given, Mapping) else ())]
@@ -111,17 +107,11 @@ def _axis(name: Any, values: list[Any], meanings: list[str]) -> Axis:
     found = [full for full in meanings if name in (full, full.partition(".")[2])]
     if not found:
         short = [full.partition(".")[2] or full for full in meanings]
-        raise Error(
-            f"There is nothing called {name!r} to sweep."
-            f" {suggest(name, meanings if part else short)}",
-            "over",
-        )
+        known = suggest(name, meanings if part else short)
+        raise Error(f"There is nothing called {name!r} to sweep. {known}", "over")
     if len(found) > 1:
-        raise Error(
-            f"{name!r} could mean {' or '.join(found)}. Give it its prefix, or rename the"
-            " argument.",
-            "over",
-        )
+        cause = f"{name!r} could mean {' or '.join(found)}."
+        raise Error(f"{cause} Give it its prefix, or rename the argument.", "over")
     key, _, part = found[0].partition(".")
     return Axis(name, key, part or None, values)
 
@@ -181,27 +171,20 @@ class Group:
         return self.first_cell + np.ravel_multi_index(self.coordinates(), shape)
 
     def only(self, cell: int) -> "Group":
-        return replace(
-            self, positions=tuple(along[cell : cell + 1] for along in self.coordinates())
-        )
+        return replace(self, positions=tuple(at[cell : cell + 1] for at in self.coordinates()))
 
     def split(self, at: int) -> list["Group"]:
         """A group for each value of one axis."""
         before, after = self.positions[:at], self.positions[at + 1 :]
-        return [
-            replace(self, positions=(*before, one, *after)) for one in self.positions[at][:, None]
-        ]
+        return [replace(self, positions=(*before, p, *after)) for p in self.positions[at][:, None]]
 
 
 def read_grids(over: Any, arguments: Mapping[str, Any]) -> list[tuple[Axis, ...]]:
     listed = [over] if isinstance(over, Mapping) else over
     is_list = isinstance(listed, list | tuple) and listed
     if not is_list or not all(isinstance(grid, Mapping) and grid for grid in listed):
-        raise Error(
-            "A sweep goes over a dict of lists, such as {'learning_rate': [0.1, 0.01]}, or a list"
-            " of such dicts.",
-            "over",
-        )
+        cause = "A sweep goes over a dict of lists, such as {'learning_rate': [0.1, 0.01]},"
+        raise Error(f"{cause} or a list of such dicts.", "over")
     grids, cells = [], 0
     for grid in listed:
         values = {name: _values(name, given) for name, given in grid.items()}
@@ -221,9 +204,8 @@ def groups_of(grids: list[tuple[Axis, ...]]) -> Iterator[Group]:
         parts = []
         for axis in axes:
             lanes = _can_be_lanes(axis)
-            parts.append(
-                [np.flatnonzero(lanes)] * bool(lanes.any()) + list(np.flatnonzero(~lanes)[:, None])
-            )
+            together, apart = np.flatnonzero(lanes), np.flatnonzero(~lanes)[:, None]
+            parts.append([together] * bool(together.size) + list(apart))
         for positions in itertools.product(*parts):
             yield Group(axes, positions, first)
         first += math.prod(len(axis.values) for axis in axes)

@@ -10,22 +10,25 @@ import numpy as np
 
 from gdjax import storage
 from gdjax.errors import Error
+from gdjax.experiment.grid import Axis
 from gdjax.experiment.job import Ready
 from gdjax.fitting.problem import FitProblem
-from gdjax.problem.cells import PerCell
+from gdjax.problem.cells import every_cell
 from gdjax.problem.jaxprs import digest
 from gdjax.problem.primitives import CALLBACKS
 from gdjax.problem.program import Program
+from gdjax.storage import Record
 
 _LONGEST_LIST = 16
 _FEWEST_PROBES, _MOST_PROBES = 16, 1024
 # These are stored, so rewording one would let an old folder's change go unnoticed.
 _DATA, _COST, _METHOD = "the data", "the cost or model", "the method or the starts"
 _INNER, _CALLBACK = "an array inside the cost or model", "a callback of the cost or model"
+_PARTS = _DATA, _COST, _METHOD, _INNER, _CALLBACK
 _NOT_PART = ("progress", "device", "data")  # the data counts by its contents, not by its path
 
 
-def _hash(parts: Iterable[Any]) -> str:
+def _hash(parts: Iterable[object]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:16]
 
 
@@ -53,10 +56,8 @@ def shown(value: Any) -> Any:
     return str(name or type(value).__name__)
 
 
-def _arrays(tree: Any) -> list[Any]:
-    return [
-        digest(leaf.cells if isinstance(leaf, PerCell) else leaf) for leaf in jax.tree.leaves(tree)
-    ]
+def _arrays(tree: object) -> list[object]:
+    return [digest(every_cell(leaf)) for leaf in jax.tree.leaves(tree)]
 
 
 @functools.lru_cache(maxsize=64)
@@ -76,9 +77,8 @@ def _answers(ready: Ready) -> list[str]:
         except Error:  # some cells fail, as they will in the sweep
             return []
 
-    return asked(slice(None)) or [
-        a for at in range(0, count, count // _FEWEST_PROBES) for a in asked(slice(at, at + 1))
-    ]
+    some = range(0, count, count // _FEWEST_PROBES)
+    return asked(slice(None)) or [cost for at in some for cost in asked(slice(at, at + 1))]
 
 
 def digests(ready: Ready, probed: bool) -> dict[str, str]:
@@ -102,32 +102,25 @@ class Identity:
     """Gathers digests over a sweep's groups. Only one that is `stored` asks callbacks."""
 
     def __init__(
-        self,
-        arguments: Mapping[str, Any],
-        grids: list[Any],
-        sources: Mapping[str, str],
-        stored: bool,
+        self, arguments: Record, grids: list[tuple[Axis, ...]], sources: Record, stored: bool
     ) -> None:
-        self.config = {
-            k: shown(v) for k, v in arguments.items() if k not in _NOT_PART and v is not None
-        }
+        given = ((key, value) for key, value in arguments.items() if key not in _NOT_PART)
+        self.config = {key: shown(value) for key, value in given if value is not None}
         self.config["sweep"] = [{axis.name: shown(axis.values) for axis in axes} for axes in grids]
         self.sources, self.stored = dict(sources), stored
-        self._parts: dict[str, list[str]] = {
-            name: [] for name in (_DATA, _COST, _METHOD, _INNER, _CALLBACK)
-        }
+        self._parts: dict[str, list[str]] = {name: [] for name in _PARTS}
 
     def add(self, ready: Ready) -> dict[str, str]:
         for name, part in (found := digests(ready, self.stored)).items():
             self._parts[name].append(part)
         return found
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> Record:
         parts = {name: _hash(parts) for name, parts in self._parts.items()}
         return {"config": self.config, "digests": {**self.sources, **parts}}
 
 
-def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+def difference(old: Record, new: Record) -> str | None:
     """The first way in which two identities differ."""
     for key in {**old["config"], **new["config"]}:
         before, now = old["config"].get(key), new["config"].get(key)

@@ -11,9 +11,9 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.grid import Group, with_value
-from gdjax.fitting import solve
 from gdjax.fitting.basis import is_linear
 from gdjax.fitting.problem import FitProblem
+from gdjax.fitting.solve import descend_from, solve
 from gdjax.fitting.starts import find_starts
 from gdjax.methods.choice import is_first_order, read_method
 from gdjax.problem.cells import PerCell
@@ -114,13 +114,11 @@ class Ready:
             return self.work.search(self.work.runner(self.size), cells), {}
         with np.errstate(all="ignore"):
             if self.size == 1:
-                found, _, findings, _ = solve.solve(self.work)
+                found, _, findings, _ = solve(self.work)
             else:
                 if not self._starts:
                     self._starts.append(find_starts(self.work))
-                found, _, findings, _ = solve.descend_from(
-                    self.work, *self._starts[0], cells, self.size
-                )
+                found, _, findings, _ = descend_from(self.work, *self._starts[0], cells, self.size)
         assert findings is not None
         rmse = np.sqrt(found.rss / found.count)
         return findings, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
@@ -151,19 +149,12 @@ def _rows(findings: Findings) -> dict[str, np.ndarray]:
         ordered = np.sort(findings.runs.steps.reshape(len(starts), -1), axis=1)
         steps = (ordered[:, (starts[0] - 1) // 2] + ordered[:, starts[0] // 2]) / 2
     else:
-        steps = np.array(
-            [np.median(part) for part in np.split(findings.runs.steps, findings.run_edges[1:-1])]
-        )
-    return {
-        "x": x,
-        "cost": cost,
-        "status": status,
-        "minima": np.diff(edges),
-        "endings": findings.endings,
-        "median_steps": steps,
-        "margin": np.append(minima.margin, 0)[edges[:-1]],
-        "at_best": np.bincount(minima.cell, findings.counts * findings.ties_for_best, len(starts)),
-    }
+        parts = np.split(findings.runs.steps, findings.run_edges[1:-1])
+        steps = np.array(list(map(np.median, parts)))
+    at_best = np.bincount(minima.cell, findings.counts * findings.ties_for_best, len(starts))
+    margin = np.append(minima.margin, 0)[edges[:-1]]
+    best = dict(x=x, cost=cost, status=status, minima=np.diff(edges), endings=findings.endings)
+    return best | dict(median_steps=steps, margin=margin, at_best=at_best)
 
 
 def _place(block: Block) -> Piece:

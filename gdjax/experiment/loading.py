@@ -24,8 +24,7 @@ def load(folder: storage.Folder) -> Any:
             stored = SweepFolder(path)
             return Sweep(stored, stored.outline(), stored.summaries())
         record = storage.read_record(path / storage.RECORD)
-        return _KINDS[record["type"]].from_stored(
-            record, storage.read_arrays(path / storage.ARRAYS)
-        )
+        kind = _KINDS[record["type"]]
+        return kind.from_stored(record, storage.read_arrays(path / storage.ARRAYS))
     except (KeyError, TypeError) as failure:
         raise Error(f"{path} is damaged: it lacks or misstates {failure}.") from failure

@@ -1,6 +1,7 @@
 """One config, one call, one run folder."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,23 +11,23 @@ import gdjax
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.code import Code
+from gdjax.shown import Shown
 
 if TYPE_CHECKING:
     from gdjax.experiment.config import Config
 
 
-def call(arguments: dict[str, Any]) -> Any:
+def call(arguments: dict[str, Any]) -> Shown:
     """The call that these keys describe."""
     if "cost" in arguments:
         return gdjax.minimize(**arguments)
     if "models" in arguments or "degrees" in arguments:
-        return gdjax.compare(
-            arguments.pop("models", None) or arguments.pop("model", None), **arguments
-        )
+        models = arguments.pop("models", None) or arguments.pop("model", None)
+        return gdjax.compare(models, **arguments)
     return gdjax.fit(**arguments)
 
 
-def write_folder(result: Any, folder: Path, config: str | None) -> None:
+def write_folder(result: Shown, folder: Path, config: str | None) -> None:
     from gdjax.report import page
 
     result.save(folder)
@@ -36,9 +37,7 @@ def write_folder(result: Any, folder: Path, config: str | None) -> None:
 
 
 def _unused(stem: Path) -> Path:
-    names = itertools.chain(
-        [stem], (stem.with_name(f"{stem.name}-{n}") for n in itertools.count(2))
-    )
+    names = (stem.with_name(stem.name + f"-{n}" * (n > 1)) for n in itertools.count(1))
     return next(name for name in names if not name.exists())
 
 
@@ -52,9 +51,8 @@ def _cluster(scheduler: str | None) -> Iterator[Any]:
 
         client = Client(scheduler, timeout=15, set_as_default=False)
     except ImportError:
-        raise Error(
-            "--scheduler needs Dask. Install gdjax with the extra 'cluster'.", "out"
-        ) from None
+        message = "--scheduler needs Dask. Install gdjax with the extra 'cluster'."
+        raise Error(message, "out") from None
     except (OSError, ValueError) as failure:
         raise Error(f"Cannot reach a Dask scheduler at {scheduler}: {failure}", "out") from None
     with client:
@@ -63,24 +61,18 @@ def _cluster(scheduler: str | None) -> Iterator[Any]:
 
 def _sweep(
     arguments: dict[str, Any], code: Code, folder: Path, config: str, scheduler: str | None
-) -> Any:
+) -> Shown:
     from gdjax.experiment.sweep import run_sweep
     from gdjax.report import page
 
     over = arguments.pop("sweep")
     with _cluster(scheduler) as client:
-        return run_sweep(
-            arguments,
-            over,
-            folder,
-            client,
-            code.digests,
-            begun=lambda: storage.write_text(folder / "config.yaml", config),
-            ended=lambda result: page.write_run_files(result, folder, config),
-        )
+        begun = functools.partial(storage.write_text, folder / "config.yaml", config)
+        ended = functools.partial(page.write_run_files, folder=folder, config=config)
+        return run_sweep(arguments, over, folder, client, code.digests, begun, ended)
 
 
-def run_config(config: "Config", out: Path | None, scheduler: str | None) -> tuple[Any, Path]:
+def run_config(config: "Config", out: Path | None, scheduler: str | None) -> tuple[Shown, Path]:
     """Without `out`, a sweep resumes in runs/NAME, and other runs take the next free name."""
     default, code = Path("runs") / config.path.stem, Code()
     try:

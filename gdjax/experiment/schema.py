@@ -109,21 +109,6 @@ class Keys(Comparing, Fitting, Minimization, Shared):
     model_config = ConfigDict(title="Config")
 
 
-SECTIONS = (Minimization, Fitting, Comparing, Shared)
-
-
 def json_schema() -> str:
     """For editors."""
     return json.dumps(Keys.model_json_schema(), indent=1) + "\n"
-
-
-def reference() -> str:
-    """The tables of keys in the manual."""
-    lines = []
-    for section in SECTIONS:
-        lines += [f"## {section.__doc__}", "", "| key | meaning | example |", "|---|---|---|"]
-        for name, key in section.model_fields.items():
-            example = json.dumps((key.examples or [])[0]).replace('"', "")
-            lines.append(f"| `{name}` | {key.description} | `{example}` |")
-        lines.append("")
-    return "\n".join(lines)

@@ -3,7 +3,8 @@
 import concurrent.futures
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,7 @@ def _fill(outline: Outline, folder: SweepFolder, executor: Any, progress: Progre
                 if writing is not None:
                     writing.result()
                 writing = writer.submit(folder.write, piece)
-                done.append(
-                    {name: array for name, array in piece.items() if name.startswith(SUMMARY)}
-                )
+                done.append({name: piece[name] for name in piece if name.startswith(SUMMARY)})
                 progress.advance(int(piece["place"][2] - piece["place"][1]))
         if writing is not None:
             writing.result()
@@ -93,7 +92,7 @@ def run_sweep(
     over: Any,
     out: storage.Folder | None,
     executor: Any,
-    sources: Mapping[str, str],
+    sources: dict[str, str],
     begun: Callable[[], None] = lambda: None,
     ended: Callable[[Sweep], None] = lambda _: None,
 ) -> Sweep:
@@ -123,8 +122,7 @@ def run_sweep(
     record = {
         "identity": outline.identity.to_record(),
         "grids": [
-            {a.name: storage.Plain(map(_label, a.values, range(len(a.values)))) for a in axes}
-            for axes in grids
+            {a.name: storage.Plain(map(_label, a.values, count())) for a in g} for g in grids
         ],
         "cost_axes": [a.name for axes in grids for a in axes if a.key not in OPTION_NAMES],
         "groups": outline.entries,
@@ -169,6 +167,4 @@ def sweep(
     [1.0, 2.0, 3.0]
     """
     given = {"cost": cost, "x0": x0, **arguments}
-    return run_sweep(
-        {key: value for key, value in given.items() if value is not None}, over, out, executor, {}
-    )
+    return run_sweep({k: v for k, v in given.items() if v is not None}, over, out, executor, {})

@@ -7,15 +7,15 @@ import weakref
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gdjax import storage
-from gdjax.engine.limits import in_bytes
+from gdjax.engine.hardware import in_bytes
 from gdjax.errors import Error
 from gdjax.experiment.identity import difference
 from gdjax.experiment.job import Piece
+from gdjax.storage import Record
 
 OUTLINE, _PIECES, _LOCK = "sweep.json", "pieces", ".lock"
 SUMMARY = ("place", "error", "rows.")
@@ -25,15 +25,12 @@ class SweepFolder:
     def __init__(self, path: storage.Folder | None) -> None:
         """With no path, a temporary folder that lasts as long as this object."""
         self.temporary = path is None
-        self.path = (
-            Path(tempfile.mkdtemp(prefix="gdjax-") if path is None else path)
-            .expanduser()
-            .absolute()
-        )
+        folder = tempfile.mkdtemp(prefix="gdjax-") if path is None else path
+        self.path = Path(folder).expanduser().absolute()
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A temporary folder ends with this object, so its pieces go along."""
         if not self.temporary:
             return SweepFolder, (self.path,)
@@ -51,7 +48,7 @@ class SweepFolder:
             )
 
     @contextlib.contextmanager
-    def opened(self, outline: Mapping[str, Any]) -> Iterator[None]:
+    def opened(self, outline: Record) -> Iterator[None]:
         """Hold the folder for writing: a new one, or one that this same sweep has begun."""
         import filelock
 
@@ -62,9 +59,8 @@ class SweepFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             held = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
         except filelock.Timeout:
-            raise Error(
-                f"Another process is writing to {self.path}. Wait, or choose another folder.", "out"
-            ) from None
+            cause = f"Another process is writing to {self.path}."
+            raise Error(f"{cause} Wait, or choose another folder.", "out") from None
         except OSError as failure:
             raise Error(f"Cannot write to {self.path}: {failure.strerror}.", "out") from None
         with held:
@@ -73,17 +69,14 @@ class SweepFolder:
             elif changed := difference(
                 self.outline()["identity"], storage.plain(outline["identity"])
             ):
-                raise Error(
-                    f"{self.path} holds a different sweep: {changed}. Choose another folder, or"
-                    " remove that one.",
-                    "out",
-                )
+                cause = f"{self.path} holds a different sweep: {changed}."
+                raise Error(f"{cause} Choose another folder, or remove that one.", "out")
             files = (self.path / _PIECES).glob("*.npz*")  # drafts too
             for damaged in set(files) - set(self.pieces()):
                 damaged.unlink()
             yield
 
-    def outline(self) -> dict[str, Any]:
+    def outline(self) -> Record:
         return storage.read_record(self.path / OUTLINE)
 
     def pieces(self) -> list[Path]:
@@ -104,11 +97,8 @@ class SweepFolder:
         storage.require_unused(other.path)
         with other.opened(self.outline()):
             for path in self.pieces():
-                with (
-                    storage.atomic(other.path / _PIECES / path.name) as target,
-                    path.open("rb") as source,
-                ):
-                    shutil.copyfileobj(source, target)
+                with storage.atomic(other.path / _PIECES / path.name) as target:
+                    target.write(path.read_bytes())
 
 
 def _refilled(files: Mapping[str, bytes]) -> SweepFolder:

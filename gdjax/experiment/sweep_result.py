@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gdjax import storage
 from gdjax.errors import Error, suggest
@@ -19,12 +20,12 @@ from gdjax.search.findings import Findings
 from gdjax.search.result import Result
 from gdjax.search.ties import tie
 from gdjax.shown import Shown
+from gdjax.storage import Record
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gdjax.report.summary import Summary
-
+Live = Callable[[int, Findings, int], Result | None]  # a cell's result, with its cost at hand
 _MOST_POINT_COLUMNS, _MOST_ROWS_IN_JSON = 20, 100_000
 _SHARES = ("converged", "diverged", "reached_lowest")
 
@@ -38,23 +39,16 @@ class Sweep(Shown):
     """`table` has a row a cell, and `result(row)` gives that cell's own `Result`."""
 
     def __init__(
-        self,
-        folder: SweepFolder,
-        outline: Mapping[str, Any],
-        summaries: list[Piece],
-        live: Callable[[int, Findings, int], Result | None] | None = None,
+        self, folder: SweepFolder, outline: Record, summaries: list[Piece], live: Live | None = None
     ) -> None:
         self.folder, self.outline, self._live = folder, outline, live
         self._summaries = sorted(summaries, key=lambda piece: piece["place"].tolist())
-        self._grids = [
-            tuple(Axis(name, "", None, values) for name, values in grid.items())
-            for grid in outline["grids"]
-        ]
-        self._firsts = np.cumsum(
-            [0, *(math.prod(len(a.values) for a in axes) for axes in self._grids)]
-        )
+        grids = (grid.items() for grid in outline["grids"])
+        self._grids = [tuple(Axis(name, "", None, v) for name, v in grid) for grid in grids]
+        sizes = (math.prod(len(axis.values) for axis in axes) for axes in self._grids)
+        self._firsts = np.cumsum([0, *sizes])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Sweep, (self.folder, self.outline, self._summaries)
 
     def __len__(self) -> int:
@@ -66,7 +60,7 @@ class Sweep(Shown):
         return list(dict.fromkeys(axis.name for axes in self._grids for axis in axes))
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Record:
         """What was asked for and what was chosen, in the first cell that could run."""
         return next(group["settings"] for group in self.outline["groups"] if not group["error"])
 
@@ -84,7 +78,7 @@ class Sweep(Shown):
         group, first, last = piece["place"]
         return self._cells[group][first:last]
 
-    def _swept(self) -> dict[str, Any]:
+    def _swept(self) -> Record:
         columns = {name: np.full(len(self), None, object) for name in self.axes}
         for axes, first, last in zip(self._grids, self._firsts, self._firsts[1:], strict=False):
             along = np.unravel_index(np.arange(last - first), [len(axis.values) for axis in axes])
@@ -100,7 +94,9 @@ class Sweep(Shown):
         status = np.full(len(self), "pending", object)
         error = np.full(len(self), None, object)
 
-        def put(columns: dict[str, np.ndarray], name: str, rows: np.ndarray, values: Any) -> None:
+        def put(
+            columns: dict[str, np.ndarray], name: str, rows: np.ndarray, values: ArrayLike
+        ) -> None:
             if name not in columns:
                 columns[name] = np.full(len(self), np.nan)
             columns[name][rows] = values
@@ -120,10 +116,8 @@ class Sweep(Shown):
             for at in range(min(x.shape[1], _MOST_POINT_COLUMNS)):
                 put(point, self.layout(piece["place"][0]).name(at), rows, x[:, at])
             runs = endings.sum(axis=1)
-            values.update(
-                converged=endings[:, Stop.CONVERGED] / runs,
-                diverged=endings[:, Stop.DIVERGED] / runs,
-            )
+            values["converged"] = endings[:, Stop.CONVERGED] / runs
+            values["diverged"] = endings[:, Stop.DIVERGED] / runs
             values["reached_lowest"] = values.pop("at_best") / runs
             for name, column in values.items():
                 put(found, name, rows, column)
@@ -135,13 +129,8 @@ class Sweep(Shown):
         if not np.isnan(found["minima"]).any():
             found["minima"] = found["minima"].astype(int)
         results = {**found, "status": status, "error": error}
-        swept = {
-            f"over.{name}" if name in results else name: v for name, v in self._swept().items()
-        }
-        point = {
-            f"x.{name}" if name in results or name in swept else name: v
-            for name, v in point.items()
-        }
+        swept = {"over." * (name in results) + name: v for name, v in self._swept().items()}
+        point = {"x." * (name in results | swept) + name: v for name, v in point.items()}
         return {**swept, "cost": found["cost"], **point, **results}
 
     @cached_property
@@ -166,11 +155,6 @@ class Sweep(Shown):
 
         return notes(self)
 
-    def summary(self) -> "Summary":
-        from gdjax.report.sweep_summary import of_sweep
-
-        return of_sweep(self)
-
     @property
     def best(self) -> int | None:
         """The row with the lowest cost; among ties, the surest and then the quickest."""
@@ -185,7 +169,7 @@ class Sweep(Shown):
     def layout(self, group: int) -> Layout:
         return Layout.from_plain(self.outline["layouts"][self.outline["groups"][group]["layout"]])
 
-    def pieces(self, *prefixes: str, rows: Any) -> Iterator[tuple[np.ndarray, Piece]]:
+    def pieces(self, *prefixes: str, rows: ArrayLike) -> Iterator[tuple[np.ndarray, Piece]]:
         """For each block with some of `rows`: its own rows, and its arrays with `prefixes`."""
         for piece in self._summaries:
             if "error" not in piece and np.isin(self._rows_of(piece), rows).any():
@@ -200,9 +184,8 @@ class Sweep(Shown):
                 raise Error(f"The sweep has no axis {name!r}. {suggest(name, swept)}")
             chosen &= [_matches(own, value) for own in swept[names[0]]]
         if chosen.sum() != 1:
-            raise Error(
-                f"{chosen.sum()} cells match {dict(values)}. Give a value for each axis, or a row."
-            )
+            cause = f"{chosen.sum()} cells match {dict(values)}."
+            raise Error(f"{cause} Give a value for each axis, or a row.")
         return int(chosen.argmax())
 
     def result(self, row: int | None = None, /, **values: Any) -> Result:
@@ -216,31 +199,21 @@ class Sweep(Shown):
         findings = Findings.from_arrays(arrays).of_cell(at)
         if self._live is not None and (live := self._live(group, findings, first + at)) is not None:
             return live
-        settings = {
-            key: self.columns[key][row] if value == "swept" and key in self.columns else value
-            for key, value in self.outline["groups"][group]["settings"].items()
-        }
+        settings = dict(self.outline["groups"][group]["settings"])
+        settings |= {k: v[row] for k, v in self.columns.items() if settings.get(k) == "swept"}
         return Result(findings, self.layout(group), arrays["bounds"], lambda: (settings, []), dict)
 
     __getitem__ = result
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> Record:
         """The contents of `result.json`."""
-        rows = None
+        rows, named = None, self.columns
         if len(self) <= _MOST_ROWS_IN_JSON:
-            columns = [
-                v.tolist() if v.dtype == object else storage.plain(v) for v in self.columns.values()
-            ]
-            rows = storage.Plain(
-                dict(zip(self.columns, row, strict=True)) for row in zip(*columns, strict=True)
-            )
-        return {
-            "type": "sweep",
-            "axes": self.axes,
-            "finished": self.finished,
-            "best": self.best,
-            "table": rows,
-        }
+            columns = [v.tolist() if v.dtype == "O" else storage.plain(v) for v in named.values()]
+            cells = zip(*columns, strict=True)
+            rows = storage.Plain(dict(zip(named, row, strict=True)) for row in cells)
+        about = {key: getattr(self, key) for key in ("axes", "finished", "best")}
+        return {"type": "sweep", **about, "table": rows}
 
     def write_tables(self, folder: Path) -> None:
         storage.write_text(folder / "table.csv", storage.to_csv(self.columns))

@@ -1,6 +1,7 @@
 """A model's trace, and how a later one is kept to the values that the model captured then."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gdjax.problem.program import Data, Program
 class Captured(NamedTuple):
     """What a function computed with, as plain data."""
 
-    program: tuple[str, list[Any]]
+    program: tuple[str, list[Hashable]]
     data: Data
 
 

@@ -25,11 +25,9 @@ def _refuse_rivals(name: str, column: str, others: list[str]) -> None:
     for rival in others:
         plain = fold(rival)
         if rival != column and plain.startswith(fold(name)) and not _OF_ERRORS.search(plain):
-            raise Error(
-                f"The formula's {name!r} could be the column {column!r} or {rival!r}. Write "
-                f"the exact name in the formula, or give x={{{name!r}: {rival!r}}}.",
-                "x",
-            )
+            cause = f"The formula's {name!r} could be the column {column!r} or {rival!r}."
+            mend = f"Write the exact name in the formula, or give x={{{name!r}: {rival!r}}}."
+            raise Error(f"{cause} {mend}", "x")
 
 
 def _variables(table: Table, others: list[str], names: Collection[str] | None) -> dict[str, str]:
@@ -38,29 +36,21 @@ def _variables(table: Table, others: list[str], names: Collection[str] | None) -
         return {name: name for name in others}
     exact = {name: name for name in names if name in others and table.find(name, loosely=False)}
     rest = [column for column in others if column not in exact]
-    loose = {
-        name: column
-        for name in names
-        if name not in exact and matching_names(name, rest) and (column := table.find(name)) in rest
-    }
+    near = [name for name in names if name not in exact and matching_names(name, rest)]
+    loose = {name: column for name in near if (column := table.find(name)) in rest}
     for name, column in loose.items():
         if not exact:
             _refuse_rivals(name, column, [c for c in rest if c not in loose.values()])
         elif name[1:] or column[0] == name:  # a lone letter in another case is another thing
-            raise Error(
-                f"The formula's {name!r} could be a parameter or the column {column!r}. Name the "
-                f"variables: x={exact!r} or x={ {**exact, name: column}!r}.",
-                "x",
-            )
+            cause = f"The formula's {name!r} could be a parameter or the column {column!r}."
+            mend = f"Name the variables: x={exact!r} or x={ {**exact, name: column}!r}."
+            raise Error(f"{cause} {mend}", "x")
     if exact or loose:
         return exact or loose
     if "x" in names and len(others) == 1:
         return {"x": others[0]}
-    raise Error(
-        f"No name in the formula is a column of the table ({', '.join(others)}). "
-        "Use a column's name for the variable, or name the column with x.",
-        "x",
-    )
+    cause = f"No name in the formula is a column of the table ({', '.join(others)})."
+    raise Error(f"{cause} Use a column's name for the variable, or name the column with x.", "x")
 
 
 def _lines(first: int, last: int) -> str:
@@ -122,16 +112,8 @@ def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | N
     else:
         x, form = (x, "dict") if isinstance(x, Mapping) else ({"x": x}, "array")
     variables, origins = with_origins({str(name): variable(c) for name, c in x.items()})
-    found = Dataset(
-        variables,
-        form,
-        values,
-        errors,
-        ", ".join(str(table.find(name)) for name in named(y)) or "y",
-        rows=table.rows,
-        file=source.name,
-        origins=origins,
-    )
+    y_name = ", ".join(str(table.find(name)) for name in named(y)) or "y"
+    found = Dataset(variables, form, values, errors, y_name, 0, table.rows, source.name, origins)
     doubts = [*table.doubts, *islice(filter(None, map(table.doubt_about_marks, wanted)), 1)]
     kept = ~_summary_rows(table, found)
     if not kept.all():

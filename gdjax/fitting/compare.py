@@ -1,6 +1,7 @@
 """`gdjax.compare`: several models or degrees, by cross-validated error and AIC."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -17,28 +18,23 @@ from gdjax.interrupts import interruptible
 from gdjax.problem.precision import DOUBLE, precision
 from gdjax.search.options import whole_number
 from gdjax.shown import Shown
+from gdjax.storage import Arrays
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gdjax.report.summary import Summary
-
 _BY_NAME = ("guess", "bounds", "fixed", "region", "scale")
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Shown):
     """`table` has a row a model, `fits` each model's fit to all the data, and `best` names the
     simplest one whose cross-validated error is within one standard error of the lowest."""
 
-    def __init__(
-        self,
-        fits: dict[str, Fit],
-        errors: np.ndarray,
-        training: np.ndarray,
-        degrees: list[int] | None,
-    ) -> None:
-        self.fits, self.degrees = fits, degrees
-        self.errors, self.training = errors, training  # (model, fold), and (model)
+    fits: dict[str, Fit]
+    errors: np.ndarray  # (model, fold)
+    training: np.ndarray
+    degrees: list[int] | None
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -48,19 +44,13 @@ class Comparison(Shown):
         with np.errstate(all="ignore"):
             mean = self.errors.mean(axis=1)
             spread = mean * (self.errors / np.where(mean > 0, mean, 1)[:, None]).std(axis=1, ddof=1)
-        return pd.DataFrame(
-            {
-                "model": list(self.fits),
-                **({} if self.degrees is None else {"degree": self.degrees}),
-                "parameters": [len(found.names) for found in fits],
-                "rmse": [found.rmse for found in fits],
-                "train_error": self.training,
-                "cv_error": mean,
-                "cv_stderr": spread / np.sqrt(self.errors.shape[1]),
-                "aic": [found.aic for found in fits],
-                "status": [found.status for found in fits],
-            }
-        )
+        degrees = {} if self.degrees is None else {"degree": self.degrees}
+        each = [(len(found.names), found.rmse, found.aic, found.status) for found in fits]
+        parameters, rmse, aic, status = zip(*each, strict=True)
+        stderr = spread / np.sqrt(self.errors.shape[1])
+        errors = dict(cv_error=mean, cv_stderr=stderr, aic=aic, status=status)
+        fitted = dict(parameters=parameters, rmse=rmse, train_error=self.training)
+        return pd.DataFrame(dict(model=list(self.fits), **degrees, **fitted, **errors))
 
     @property
     def best(self) -> str:
@@ -76,32 +66,21 @@ class Comparison(Shown):
     def to_frame(self) -> "pd.DataFrame":
         return self.table
 
-    def summary(self) -> "Summary":
-        from gdjax.report.fit_summary import of_comparison
-
-        return of_comparison(self)
-
     def to_record(self) -> storage.Record:
-        return {
-            "type": "compare",
-            "best": self.best,
-            "table": self.table.to_dict("records"),
-            "degrees": self.degrees,
-            "fits": {name: found.to_record() for name, found in self.fits.items()},
-        }
+        fits = {name: found.to_record() for name, found in self.fits.items()}
+        table = self.table.to_dict("records")
+        return dict(type="compare", best=self.best, table=table, degrees=self.degrees, fits=fits)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> Arrays:
         arrays = {"errors": self.errors, "training": self.training}
         for at, found in enumerate(self.fits.values()):
             arrays.update(storage.prefixed(f"fit{at}", found.to_arrays()))
         return arrays
 
     @classmethod
-    def from_stored(cls, record: storage.Record, arrays: Mapping[str, np.ndarray]) -> "Comparison":
-        fits = {
-            name: Fit.from_stored(stored, storage.under(f"fit{at}", arrays))
-            for at, (name, stored) in enumerate(record["fits"].items())
-        }
+    def from_stored(cls, record: storage.Record, arrays: Arrays) -> "Comparison":
+        stored = enumerate(record["fits"].items())
+        fits = {n: Fit.from_stored(r, storage.under(f"fit{at}", arrays)) for at, (n, r) in stored}
         training = arrays.get("training", np.array([found.cost for found in fits.values()]))
         return cls(fits, arrays["errors"], training, record["degrees"])
 
@@ -120,19 +99,13 @@ def _mean_losses(found: Fit, points: np.ndarray, rows: np.ndarray, threshold: fl
 
 
 def _require_one_loss(models: Mapping[str, Any], loss: Any) -> None:
-    losses = {
-        title: read_likelihood(
-            loss or "squared", getattr(read_model(model)[0], "logit", False)
-        ).name
-        for title, model in models.items()
-    }
+    logit = {title: getattr(read_model(m)[0], "logit", False) for title, m in models.items()}
+    losses = {title: read_likelihood(loss or "squared", own).name for title, own in logit.items()}
     if len(set(losses.values())) > 1:
         named = {name: title for title, name in losses.items()}
-        raise Error(
-            " and ".join(f"{title} takes the {name} loss" for name, title in named.items())
-            + ", so their errors cannot be compared. Give loss='binary_cross_entropy' for all.",
-            "loss",
-        )
+        takes = " and ".join(f"{title} takes the {name} loss" for name, title in named.items())
+        mend = "Give loss='binary_cross_entropy' for all."
+        raise Error(f"{takes}, so their errors cannot be compared. {mend}", "loss")
 
 
 def _named_models(models: Any, degrees: list[int] | None) -> dict[str, Any]:
@@ -207,22 +180,15 @@ def compare(
     fits = _fit_each(named, x, y, arguments)
     first, *others = (found.description.data for found in fits.values())
     if not all(np.array_equal(first.rows, seen.rows) for seen in others):  # type: ignore[arg-type]
-        raise Error(
-            "The models use columns with different empty cells. Drop those rows first.", "data"
-        )
+        cause = "The models use columns with different empty cells."
+        raise Error(f"{cause} Drop those rows first.", "data")
     count = len(first.y)
     fold = np.random.default_rng(arguments.get("seed") or 0).permutation(count) % min(folds, count)
     held_out = fold == np.arange(min(folds, count))[:, None]
     threshold = min(found.description.threshold for found in fits.values())  # one yardstick for all
     with np.errstate(all="ignore"):
-        errors = [
-            _mean_losses(found, intervals.refit(found, 1.0 - held_out), held_out, threshold)
-            for found in fits.values()
-        ]
-        training = [
-            _mean_losses(found, found.estimates.point, np.ones((1, count), bool), threshold)[0]
-            if found.problem.regression.likelihood.threshold
-            else found.cost
-            for found in fits.values()
-        ]
+        refits = ((found, intervals.refit(found, 1.0 - held_out)) for found in fits.values())
+        errors = [_mean_losses(*refit, held_out, threshold) for refit in refits]
+        every = np.ones((1, count), bool)
+        training = [_mean_losses(f, f.estimates.point, every, threshold)[0] for f in fits.values()]
     return Comparison(fits, np.array(errors), np.array(training), listed)

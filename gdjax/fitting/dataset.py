@@ -10,6 +10,8 @@ import numpy as np
 from gdjax.errors import Error, refuse_units
 from gdjax.problem.layout import real_array
 
+_FAR = 5  # spans from zero, where an exponential's prefactor already takes up many decades
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -31,6 +33,11 @@ class Dataset:
     def gaps(self) -> np.ndarray | None:
         gaps = np.isnan(self.y)
         return gaps if gaps.any() else None
+
+    @property
+    def count(self) -> int:
+        """The flat values of y, of which a complex one is two."""
+        return self.y.size * (1 + np.iscomplexobj(self.y))
 
     @property
     def reading(self) -> list[str]:
@@ -63,7 +70,7 @@ class Dataset:
     def far_from_origin(self) -> list[str]:
         """The variables that vary little beside their size, as years and timestamps do."""
         real = {name: np.real(column) for name, column in self.x.items()}
-        return [name for name, x in real.items() if 0 < 5 * np.ptp(x) < np.abs(x).min()]
+        return [name for name, x in real.items() if 0 < _FAR * np.ptp(x) < np.abs(x).min()]
 
 
 def numbers(value: Any, key: str) -> np.ndarray:
@@ -140,14 +147,9 @@ def _from_arrays(x: Any, y: Any, sigma: Any) -> Dataset:
     _require_aligned([*given.values(), y, sigma])
     variables, origins = with_origins({name: read_variable(v) for name, v in given.items()})
     label = getattr(y, "name", None)
-    return Dataset(
-        variables,
-        form,
-        numbers(y, "y"),
-        None if sigma is None else numbers(sigma, "sigma"),
-        label if isinstance(label, str) and label else "y",
-        origins=origins,
-    )
+    values, errors = numbers(y, "y"), None if sigma is None else numbers(sigma, "sigma")
+    name = label if isinstance(label, str) and label else "y"
+    return Dataset(variables, form, values, errors, name, origins=origins)
 
 
 def _first_bad_row(bad: np.ndarray) -> int:
@@ -197,11 +199,8 @@ def _check_values(found: Dataset, gaps_allowed: bool) -> None:
     named = [(name, "x", column) for name, column in found.x.items()]
     for name, key, values in [*named, (found.y_name, "y", found.y)]:
         if (bad := np.isinf(values) if gaps_allowed else ~np.isfinite(values)).any():
-            raise Error(
-                f"{name} is {values[bad].flat[0]} at {found.place(_first_bad_row(bad))}. "
-                "Leave out the rows that hold NaN or inf.",
-                key,
-            )
+            cause = f"{name} is {values[bad].flat[0]} at {found.place(_first_bad_row(bad))}."
+            raise Error(f"{cause} Leave out the rows that hold NaN or inf.", key)
     if (sigma := found.sigma) is None:
         return
     if sigma.dtype.kind == "c":

@@ -25,13 +25,13 @@ class Estimates:
     undetermined: np.ndarray
     status: np.ndarray
     success: np.ndarray
-    cost: np.ndarray
-    rss: np.ndarray
-    chi2: np.ndarray
-    r2: np.ndarray
-    aic: np.ndarray
     count: np.ndarray
     dof: np.ndarray
+    chi2: np.ndarray
+    cost: np.ndarray
+    rss: np.ndarray
+    r2: np.ndarray
+    aic: np.ndarray
     variance: np.ndarray  # of one value over its sigma
     neighbours: np.ndarray  # the correlation between one residual and the next
     peaked: np.ndarray  # the residuals' kurtosis, which one far from the others raises
@@ -55,9 +55,8 @@ class Estimates:
         if known:
             noise = np.full(len(dof), likelihood.efficiency**-0.5) / level
         else:
-            noise = np.sqrt(found.slopes / np.where(dof > 0, dof, np.nan)) * abs(
-                count / found.bends
-            )
+            bend = np.abs(found.bends / count)
+            noise = np.sqrt(found.slopes / np.where(dof > 0, dof, np.nan)) / bend
         if whole and at_bound.any():
             spread = np.where(at_bound[:, :, None] | at_bound[:, None], 0, spread)
         usual = (noise > 0) & (noise < np.inf)  # then it goes into the units, which is less work
@@ -81,24 +80,14 @@ class Estimates:
             covariance[rows, at, at] = np.inf
         chi2 = 2 * count * found.cost if likelihood.deviance else found.rss * level * level
         badness = chi2 if known else count * (np.log(found.rss / count) + 2 * np.log(level))
+        values = problem.working.parameters.values(point) if values is None else values
         return cls(
-            point=point,
-            spread=spread,
-            point_unit=point_unit,
-            values=problem.working.parameters.values(point) if values is None else values,
-            covariance=covariance,
-            unit=unit,
-            at_bound=at_bound,
-            undetermined=undetermined,
-            status=status,
-            success=success,
+            *(point, spread, point_unit, values, covariance, unit),
+            *(at_bound, undetermined, status, success, count, dof, chi2),
             cost=found.cost * level * level,
             rss=found.unweighted * found.least_sigma * found.least_sigma,
-            chi2=chi2,
             r2=1 - found.rss / found.total,
             aic=badness + 2 * errors.rank,
-            count=count,
-            dof=dof,
             variance=(noise * level) ** 2,
             neighbours=found.neighbours / found.rss,
             peaked=found.fourths / found.rss * count / found.rss,

@@ -16,7 +16,7 @@ from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Residuals
 from gdjax.methods.base import COST_ROUNDING, is_open
 from gdjax.methods.choice import LARGEST_DENSE
-from gdjax.search.probes import mixed_direction
+from gdjax.search.grouping import generic_direction
 from gdjax.search.runner import Runner
 
 _ORDINARY_POINTS, _ORDINARY_DECADES = 12, 0.3  # around the typical sizes
@@ -41,7 +41,7 @@ def _systems(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) 
     size, parts = runner.objective.size, []
     for rows in uncertainty.in_batches(np.arange(len(x)), size * runner.objective.count):
         given = x[rows], unit[rows], cell[rows], size
-        pull, columns, _, spoiled = runner.differentiate(uncertainty.weighted_jacobian, *given)
+        pull, columns, _, spoiled = runner.evaluate(uncertainty.weighted_jacobian, *given, True)
         table = np.concatenate([columns, pull[:, None]], axis=1, dtype=float)
         table[~np.isfinite(table).all(axis=2)] = 0
         length = uncertainty.lengths(table[:, :-1])
@@ -66,7 +66,7 @@ def near_the_origin(regression: Regression) -> Regression:
 
 @dataclass(frozen=True)
 class RunsOff:
-    """For `Judge.runs_off`: which of these ends lie on the way to no finite best fit."""
+    """The judge's veto: which of these ends lie on the way to no finite best fit."""
 
     regression: Regression
 
@@ -166,9 +166,8 @@ class RunsOff:
         weights = (here.length * (unit / sizes))[rows]
         own = strength(_System(*(part[rows] for part in here)), weights)
         finite = (own > eps**_STRONG) & (not objective.program.smooth)  # a kink, which always pulls
-        direction = mixed_direction(len(x.T))
         for sign in 1, -1:
-            nudge = sign * _NUDGE * unit * (direction + np.sign(direction)) / 2
+            nudge = sign * _NUDGE * unit * generic_direction(len(x.T))
             system = _systems(runner, np.clip(x + nudge, low, high)[rows], unit[rows], cell[rows])
             revived = eps**_PRESENT + own / eps**_REVIVED
             finite |= strength(system, system.length) > revived

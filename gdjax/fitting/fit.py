@@ -1,6 +1,6 @@
 """`gdjax.fit`, and the `Fit` that it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -9,23 +9,20 @@ import numpy as np
 from gdjax import storage
 from gdjax.errors import Error
 from gdjax.fitting import intervals, notes, samples, twins
-from gdjax.fitting.description import Description
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.parameters import Named
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.result import FitResult, Intervals
+from gdjax.fitting.result import Description, FitResult, Intervals
 from gdjax.fitting.solve import solve
 from gdjax.interrupts import interruptible
 from gdjax.problem.layout import real_array
 from gdjax.progress import Progress
 from gdjax.search.options import MOST_SEED, Options, whole_number
 from gdjax.search.result import Result
-from gdjax.storage import Record
+from gdjax.storage import Arrays, Record
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from gdjax.report.summary import Summary
 
 Made = TypeVar("Made")
 _MOST_IN_JSON = 10_000  # entries of a covariance; the arrays hold all
@@ -62,9 +59,9 @@ class Fit(FitResult[float]):
     @property
     def notes(self) -> list[str]:
         """What to doubt, and what to try next."""
-        return self._once("notes", lambda: notes.about_fit(self))
+        return self._once("notes", lambda: list(notes.about_fit(self)))
 
-    def samples(self) -> dict[str, np.ndarray]:
+    def samples(self) -> Arrays:
         """The model's values and profiles that figures draw."""
         return self._once("samples", lambda: samples.sample(self))
 
@@ -77,17 +74,10 @@ class Fit(FitResult[float]):
         none for flipped signs or whole turns."""
         return list(map(self.description.parameters.named, self.find_twins()))
 
-    def summary(self) -> "Summary":
-        from gdjax.report.fit_summary import of_fit
-
-        return of_fit(self)
-
     @property
     def at_bound(self) -> list[str]:
         """The parameters that ended at a bound, and so have no ordinary error."""
-        return [
-            self.description.layout.name(int(at)) for at in np.flatnonzero(self.estimates.at_bound)
-        ]
+        return np.array(self.names)[self.estimates.at_bound[0]].tolist()
 
     @property
     def residuals(self) -> np.ndarray:
@@ -131,9 +121,8 @@ class Fit(FitResult[float]):
         if method == "profile":
             return self.pairs(*intervals.profile_interval(self, level))
         if method != "bootstrap":
-            raise Error(
-                f"method must be 'normal', 'profile' or 'bootstrap', not {method!r}.", "method"
-            )
+            cause = "method must be 'normal', 'profile' or 'bootstrap',"
+            raise Error(f"{cause} not {method!r}.", "method")
         self.critical_value(level)  # refuses a wrong level before the work
         samples = whole_number(samples, "samples", 10, 10**7)
         return intervals.bootstrap(self, level, samples, whole_number(seed, "seed", 0, MOST_SEED))
@@ -143,18 +132,12 @@ class Fit(FitResult[float]):
         import pandas as pd
 
         found = self.estimates
-        columns = {
-            "value": found.values[0],
-            "stderr": found.stderr[0],
-            "at_bound": found.at_bound[0],
-        }
+        columns = dict(value=found.values[0], stderr=found.stderr[0], at_bound=found.at_bound[0])
         return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
 
     def to_record(self) -> Record:
-        keys = (
-            "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound standardized"
-            " twins notes"
-        )
+        keys = "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound"
+        keys += " standardized twins notes"
         return {
             "type": "fit",
             **{key: getattr(self, key) for key in keys.split()},
@@ -163,16 +146,12 @@ class Fit(FitResult[float]):
             **super().to_record(),
         }
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            **super().to_arrays(),
-            "twins": self.find_twins(),
-            **storage.prefixed("search", self.search.to_arrays()),
-            **storage.prefixed("samples", self.samples()),
-        }
+    def to_arrays(self) -> Arrays:
+        arrays = super().to_arrays() | storage.prefixed("search", self.search.to_arrays())
+        return arrays | storage.prefixed("samples", self.samples()) | {"twins": self.find_twins()}
 
     @staticmethod
-    def _stored_parts(record: Record, arrays: Mapping[str, np.ndarray]) -> tuple[object, ...]:
+    def _stored_parts(record: Record, arrays: Arrays) -> tuple[object, ...]:
         search = Result.from_stored(record["search"], storage.under("search", arrays))
         saved = {"notes": record["notes"], "samples": storage.under("samples", arrays)}
         if "twins" in arrays or record["setting"]["spec"] is None:  # format 1 has none

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdjax.fitting import uncertainty
-from gdjax.fitting.direct import LinearSystem
+from gdjax.fitting.basis import LinearSystem
 from gdjax.fitting.lowest import lowest_ends
 from gdjax.fitting.residuals import with_rows
 from gdjax.fitting.result import FitResult, Intervals
@@ -32,9 +32,8 @@ def _above_zero(centre: np.ndarray, half: np.ndarray) -> np.ndarray:
     """
     relative = np.where(centre > 0, half / centre, np.inf)
     capped = np.clip(relative, _TINY, 1)
-    return np.array(
-        [np.maximum(centre, 0) * np.exp(-relative), centre + half * np.expm1(capped) / capped]
-    )
+    above = half * np.expm1(capped) / capped
+    return np.array([np.maximum(centre, 0) * np.exp(-relative), centre + above])
 
 
 def _new_counts(mean: np.ndarray, variance: np.ndarray, level: float) -> np.ndarray:
@@ -49,10 +48,8 @@ def _new_counts(mean: np.ndarray, variance: np.ndarray, level: float) -> np.ndar
 
 def _unseen(fit: FitResult, slopes: np.ndarray) -> np.ndarray:
     """Which rows of `slopes` have a part that the fitted rows lack."""
-    regression, free = fit.problem.regression, ~fit.estimates.at_bound[0]
-    known = fit.problem.linearized(
-        fit.estimates.point[0], fit.estimates.point_unit[0], regression.data
-    )
+    regression, found, free = fit.problem.regression, fit.estimates, ~fit.estimates.at_bound[0]
+    known = fit.problem.linearized(found.point[0], found.point_unit[0], regression.data)
     fitted = np.nan_to_num(known[0][regression.observations.present])[:, free]
     [scale], _, [vectors] = uncertainty.directions(fitted.T[None])
     rank, slopes = fit.estimates.count[0] - fit.estimates.dof[0], slopes[:, free] / scale
@@ -65,11 +62,8 @@ def band(
     fit: FitResult, x: Any, level: float, noise: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Around the prediction at `x`; with `noise` (a standard deviation), for a new point."""
-    estimates, loss, critical = (
-        fit.estimates,
-        fit.problem.regression.likelihood,
-        fit.critical_value(level),
-    )
+    estimates, critical = fit.estimates, fit.critical_value(level)
+    loss = fit.problem.regression.likelihood
     data, shape = fit.problem.regression.at(x)
     slopes, centre = fit.problem.linearized(estimates.point[0], estimates.point_unit[0], data)
     with np.errstate(all="ignore"):
@@ -123,9 +117,8 @@ def refit(fit: FitResult, counts: np.ndarray) -> np.ndarray:
     if fit.problem.direct:
         return _solved(fit, counts)[0]
     points = np.repeat(fit.estimates.point, len(counts), axis=0)
-    ends = _runner(fit, counts).descend(
-        points, fit.problem.working.units(points), np.arange(len(counts))
-    )
+    unit = fit.problem.working.units(points)
+    ends = _runner(fit, counts).descend(points, unit, np.arange(len(counts)))
     return np.where((ends.status <= Stop.MAX_STEPS)[:, None], ends.x, np.nan)
 
 
@@ -199,26 +192,21 @@ def _lost(fit: FitResult, values: np.ndarray) -> np.ndarray:
         sides = np.where(held, values[..., None], side).reshape(-1, size)
         return PerCell(sides.astype(regression.objective.dtype))
 
-    runner = regression.runner(
-        fit.problem.hardware(True), regression.with_threshold(fit.description.threshold)
-    )
-    holder = regression.runner(
-        runner.hardware, runner.setup._replace(low=holding(low), high=holding(high))
-    )
+    setup = regression.with_threshold(fit.description.threshold)
+    hardware = fit.problem.hardware(True)
+    holder = regression.runner(hardware, setup._replace(low=holding(low), high=holding(high)))
     unit, [level] = regression.units(best[None]), regression.level
     ends = holder.descend(points, unit, np.tile(np.arange(values.size), 2))
     costs = np.fmin.reduce(ends.cost.reshape(2, *values.shape))
     bend = 0.5 if regression.likelihood.deviance else 1.0
-    if (
-        regression.likelihood.threshold
-    ):  # it rises more slowly than squares do, by its mean curvature
+    if regression.likelihood.threshold:  # it rises more slowly than squares, by its mean bend
+        runner = regression.runner(hardware, setup)
         moments = uncertainty.estimate(runner, best[None], unit, np.zeros(1, int)).moments
         bend = moments.bends[0] / moments.present[0]
     with np.errstate(all="ignore"):
         rise = estimates.count[0] * (costs.astype(float) - estimates.cost[0] / level / level) / bend
-        return np.sqrt(
-            np.maximum(np.nan_to_num(rise, nan=np.inf), 0) / (estimates.variance[0] / level / level)
-        )
+        variance = estimates.variance[0] / level / level
+        return np.sqrt(np.maximum(np.nan_to_num(rise, nan=np.inf), 0) / variance)
 
 
 def _held_at(fit: FitResult, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -24,11 +24,8 @@ def _huber(fitted: Array, y: Array, threshold: Array) -> Terms:
     size = jnp.abs(fitted - y)
     inner = size <= threshold
     weight = 2 * threshold / jnp.where(inner, threshold, size)
-    return (
-        jnp.where(inner, (fitted - y) ** 2, threshold * (2 * size - threshold)),
-        weight * (fitted - y),
-        weight,
-    )
+    cost = jnp.where(inner, (fitted - y) ** 2, threshold * (2 * size - threshold))
+    return cost, weight * (fitted - y), weight
 
 
 def _cauchy(fitted: Array, y: Array, threshold: Array) -> Terms:
@@ -96,16 +93,11 @@ class Likelihood:
 
 
 SQUARED = Likelihood("squared", _squared)
-LIKELIHOODS = {
-    loss.name: loss
-    for loss in (
-        SQUARED,
-        Likelihood("huber", _huber, threshold=1.345, usual_weight=0.960),
-        Likelihood("cauchy", _cauchy, threshold=2.385, usual_weight=0.878),
-        Likelihood("poisson", _poisson, deviance=True),
-        Likelihood("binary_cross_entropy", _cross_entropy, deviance=True),
-    )
-}
+_HUBER = Likelihood("huber", _huber, threshold=1.345, usual_weight=0.960)
+_CAUCHY = Likelihood("cauchy", _cauchy, threshold=2.385, usual_weight=0.878)
+_POISSON = Likelihood("poisson", _poisson, deviance=True)
+_LABELS = Likelihood("binary_cross_entropy", _cross_entropy, deviance=True)
+LIKELIHOODS = {own.name: own for own in (SQUARED, _HUBER, _CAUCHY, _POISSON, _LABELS)}
 _OF_LOGIT = Likelihood("binary_cross_entropy", _cross_entropy_of_logit, deviance=True, logit=True)
 
 

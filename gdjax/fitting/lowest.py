@@ -44,9 +44,8 @@ class _Lowest:
             status[rows] = verdicts.status
             if not runner.method.textbook:
                 x[rows] = verdicts.x
-                put_rows(
-                    errors, rows, uncertainty.estimate(runner, x[rows], unit[rows], cell[rows])
-                )
+                moved = uncertainty.estimate(runner, x[rows], unit[rows], cell[rows])
+                put_rows(errors, rows, moved)
         return replace(self, found=(x.astype(float, copy=False), status, errors))
 
 

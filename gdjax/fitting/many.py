@@ -1,6 +1,7 @@
 """`gdjax.fit_many`: one model fitted to many data sets, each a lane of one batch."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,10 @@ import numpy as np
 from gdjax.errors import Error
 from gdjax.fitting import notes
 from gdjax.fitting.dataset import numbers
-from gdjax.fitting.description import Description
 from gdjax.fitting.observations import Observations
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.result import FitResult
+from gdjax.fitting.result import Description, FitResult
 from gdjax.fitting.solve import solve
 from gdjax.interrupts import interruptible
 from gdjax.methods.base import STATUSES
@@ -26,8 +26,6 @@ from gdjax.storage import Record
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from gdjax.report.summary import Summary
 
 ByCell = dict[str | int, np.ndarray]  # guesses, by a parameter's name or place
 
@@ -48,11 +46,6 @@ class Fits(FitResult[np.ndarray]):
     def notes(self) -> list[str]:
         """What to doubt, and in which data sets."""
         return notes.about_fits(self)
-
-    def summary(self) -> "Summary":
-        from gdjax.report.fit_summary import of_fits
-
-        return of_fits(self)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row a data set."""
@@ -119,9 +112,7 @@ def _with_guesses(parameters: Parameters, varying: ByCell, count: int) -> Parame
 
 def _mask(values: Any) -> np.ndarray | bool:
     """Also of a list of masked arrays."""
-    masked = np.ma.isMaskedArray(values) or (
-        isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
-    )
+    masked = any(map(np.ma.isMaskedArray, values if isinstance(values, list | tuple) else [values]))
     return np.ma.getmaskarray(np.ma.array(values)) if masked else False
 
 
@@ -152,9 +143,8 @@ def fit_many(
     checked = Options.checked(**options)
     if checked.record or not isinstance(checked.starts, str | None):
         key = "record" if checked.record else "starts"
-        raise Error(
-            f"fit_many takes no {key}, except starts='auto'. Use fit for one data set.", key
-        )
+        cause = f"fit_many takes no {key}, except starts='auto'."
+        raise Error(f"{cause} Use fit for one data set.", key)
     gaps, sigma_gaps = _mask(ys), _mask(sigma)
     plain = type(ys) is np.ndarray and ys.dtype.kind == "f"
     ys = ys if plain else numbers(ys, "ys")
@@ -168,11 +158,8 @@ def fit_many(
         sigma, gaps = np.broadcast_to(sigma, ys.shape), gaps | sigma_gaps
     blank = np.zeros(ys.shape[1:], np.result_type(ys, float))
     more = dict(bounds=bounds, fixed=fixed, sigma=1.0 if by_set else sigma, loss=loss)
-    problem, varying = _read_guess(
-        by_label(guess),
-        len(ys),
-        lambda one: FitProblem.of(checked, model, x, blank, guess=one, **more),
-    )
+    build = functools.partial(FitProblem.of, checked, model, x, blank, **more)
+    problem, varying = _read_guess(by_label(guess), len(ys), lambda one: build(guess=one))
     one, data = problem.regression, problem.regression.data
     rows = slice(None) if data.rows is None else data.rows  # those that a masked x leaves
     masked = np.broadcast_to(gaps, ys.shape)[:, rows] if np.any(gaps) else None

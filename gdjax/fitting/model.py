@@ -37,11 +37,8 @@ def read_model(model: Any) -> tuple[Definition, str, object]:
     if isinstance(model, Weighted):
         if model.degree is None:
             return model, model.name, model.name
-        return (
-            model,
-            f"polynomial of degree {model.degree}",
-            {"name": "polynomial", "degree": model.degree},
-        )
+        spec = {"name": "polynomial", "degree": model.degree}
+        return model, f"polynomial of degree {model.degree}", spec
     if not callable(model):
         raise Error(f"model must be a formula, a function or a name, not {model!r:.60}.", "model")
     built_in = next((name for name, known in models.BUILT_IN.items() if known is model), None)
@@ -72,9 +69,8 @@ def _signature(function: Callable[..., Any], guess: Any) -> tuple[list[str], int
             names += [f"{parameter.name}{at}" for at in range(len(guess) - len(names))]
             positional = len(names)
         elif parameter.kind == parameter.VAR_KEYWORD:
-            names += (
-                [name for name in guess if name not in names] if isinstance(guess, Mapping) else []
-            )
+            named = guess if isinstance(guess, Mapping) else ()
+            names += [name for name in named if name not in names]
         elif required or (
             parameter.kind != parameter.KEYWORD_ONLY and type(parameter.default) in (int, float)
         ):
@@ -180,11 +176,8 @@ class Model:
         first = self.parameters[: self.positional]
         rest = self.parameters[self.positional :]
         output = model(given, *(values[n] for n in first), **{n: values[n] for n in rest})
-        return (
-            jnp.stack(jnp.broadcast_arrays(*output), axis=-1)
-            if isinstance(output, tuple | list)
-            else output
-        )
+        listed = isinstance(output, tuple | list)
+        return jnp.stack(jnp.broadcast_arrays(*output), axis=-1) if listed else output
 
     def _for_formula(self, column: Numbers) -> Numbers:
         if column.ndim == 2 and not self.wide:
@@ -205,6 +198,5 @@ def conformed(output: Any, shape: tuple[int, ...]) -> Array:
         return output[..., 0]
     if len(shape) == 2 and found == shape[:1]:
         return jnp.broadcast_to(output[:, None], shape)
-    raise Error(
-        f"The model returns shape {found}, but y has shape {shape}, with rows first.", "model"
-    )
+    cause = f"The model returns shape {found}, but y has shape {shape},"
+    raise Error(f"{cause} with rows first.", "model")

@@ -12,15 +12,18 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from gdjax.errors import Error
+from gdjax.methods.base import Numbers
 from gdjax.search.options import whole_number
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+ModelFunction = Callable[..., Any]  # the user's own
+Function = TypeVar("Function", bound=ModelFunction)
 
 HIGHEST_DEGREE = 100
 
-MODELS: dict[str, Callable[..., Any]] = {}
+MODELS: dict[str, ModelFunction] = {}
 
 
 def register_model(name: str) -> Callable[[Function], Function]:
@@ -33,11 +36,11 @@ def register_model(name: str) -> Callable[[Function], Function]:
     return register
 
 
-def find_model(name: str) -> Callable[..., Any] | None:
+def find_model(name: str) -> ModelFunction | None:
     return MODELS.get(name) or MODELS.get("_".join(name.lower().replace("-", " ").split()))
 
 
-def summary(model: Callable[..., Any]) -> str:
+def summary(model: ModelFunction) -> str:
     text = model.summary if isinstance(model, Weighted) else inspect.getdoc(model) or ""
     return text.partition("\n")[0]
 
@@ -62,14 +65,14 @@ class Weighted:
             raise Error("x has a column 'intercept', which the model adds itself. Drop it.", "x")
         return ["intercept", *columns]
 
-    def features(self, x: Any) -> Any:
+    def features(self, x: Numbers) -> Numbers:
         xp = jnp if isinstance(x, jax.Array) else np
         columns = xp.reshape(x, (len(x), -1))
         if self.degree is not None:
             return xp.stack([columns[:, 0] ** power for power in range(self.degree + 1)], axis=1)
         return xp.concatenate([xp.ones_like(columns[:, :1]), columns], axis=1)
 
-    def total(self, x: Any, weights: Sequence[Any]) -> Any:
+    def total(self, x: Numbers, weights: Sequence[Array]) -> Array:
         return self.features(x) @ jnp.stack(list(weights))
 
     def __call__(self, x: Any, *weights: Any, **named: Any) -> Any:
@@ -85,10 +88,8 @@ class Weighted:
 
 
 linear = register_model("linear")(Weighted("linear", "intercept + a coefficient for each column"))
-logistic = register_model("logistic")(
-    Weighted("logistic", "Logistic regression: the chance that y is 1", logit=True)
-)
-register_model("logistic_regression")(logistic)
+logistic = Weighted("logistic", "Logistic regression: the chance that y is 1", logit=True)
+MODELS.update(logistic=logistic, logistic_regression=logistic)
 
 
 @register_model("polynomial")
@@ -98,7 +99,7 @@ def polynomial(*, degree: int = 2) -> Weighted:
     return Weighted("polynomial", summary(polynomial), degree)
 
 
-def configured(name: str, settings: Mapping[str, Any]) -> Callable[..., Any] | None:
+def configured(name: str, settings: Mapping[str, Any]) -> ModelFunction | None:
     """The registered model `name`. A function of keywords alone makes a model from `settings`."""
     model = find_model(name)
     if model is None:
@@ -112,43 +113,43 @@ def configured(name: str, settings: Mapping[str, Any]) -> Callable[..., Any] | N
 
 
 @register_model("exponential_decay")
-def exponential_decay(x: Any, amplitude: Any, rate: Any, offset: Any) -> Any:
+def exponential_decay(x: Array, amplitude: Array, rate: Array, offset: Array) -> Array:
     """amplitude*exp(-rate*x) + offset"""
     return amplitude * jnp.exp(-rate * x) + offset
 
 
 @register_model("power_law")
-def power_law(x: Any, amplitude: Any, exponent: Any) -> Any:
+def power_law(x: Array, amplitude: Array, exponent: Array) -> Array:
     """amplitude*x**exponent"""
     return amplitude * x**exponent
 
 
 @register_model("sigmoid")
-def sigmoid(x: Any, amplitude: Any, center: Any, width: Any, offset: Any) -> Any:
+def sigmoid(x: Array, amplitude: Array, center: Array, width: Array, offset: Array) -> Array:
     """amplitude/(1 + exp(-(x - center)/width)) + offset"""
     return amplitude * jax.lax.logistic((x - center) / width) + offset
 
 
 @register_model("gaussian")
-def gaussian(x: Any, amplitude: Any, center: Any, width: Any, offset: Any) -> Any:
+def gaussian(x: Array, amplitude: Array, center: Array, width: Array, offset: Array) -> Array:
     """amplitude*exp(-((x - center)/width)**2/2) + offset"""
     return amplitude * jnp.exp(-(((x - center) / width) ** 2) / 2) + offset
 
 
 @register_model("lorentzian")
-def lorentzian(x: Any, amplitude: Any, center: Any, width: Any, offset: Any) -> Any:
+def lorentzian(x: Array, amplitude: Array, center: Array, width: Array, offset: Array) -> Array:
     """amplitude/(1 + ((x - center)/width)**2) + offset"""
     return amplitude / (1 + ((x - center) / width) ** 2) + offset
 
 
 @register_model("sinusoid")
-def sinusoid(x: Any, amplitude: Any, frequency: Any, phase: Any, offset: Any) -> Any:
+def sinusoid(x: Array, amplitude: Array, frequency: Array, phase: Array, offset: Array) -> Array:
     """amplitude*sin(2*pi*frequency*x + phase) + offset"""
     return amplitude * jnp.sin(2 * np.pi * frequency * x + phase) + offset
 
 
 @register_model("michaelis_menten")
-def michaelis_menten(x: Any, vmax: Any, km: Any) -> Any:
+def michaelis_menten(x: Array, vmax: Array, km: Array) -> Array:
     """vmax*x/(km + x)"""
     return vmax * x / (km + x)
 

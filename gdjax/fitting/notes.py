@@ -1,5 +1,6 @@
 """What to doubt about a fit, and what to try next."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -51,42 +52,35 @@ def _not_finite(fit: "Fit") -> str:
     return f"The {description.loss} loss is not finite {where}, whose predictions it rules out."
 
 
-def _failure(fit: "Fit") -> list[str]:
+def _failure(fit: "Fit") -> Iterator[str]:
     description, estimates, settings = fit.description, fit.estimates, fit.search.settings
-    status = estimates.status[0]
+    status, data = estimates.status[0], description.data
+    of_runs = [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
     if description.loss == "binary_cross_entropy" and status in (Stop.DIVERGED, Stop.STALLED):
-        return [
-            "There is no finite best fit: the classes separate, so the coefficients grow for ever."
-        ]
-    if status == Stop.NON_FINITE:
-        return [_not_finite(fit)]
-    if settings["first_order"]:
-        return [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    notes, cut_short = [], status == Stop.MAX_STEPS and fit.problem.options.max_steps is not None
+        cause = "the classes separate, so the coefficients grow for ever"
+        yield f"There is no finite best fit: {cause}."
+        return
+    if status == Stop.NON_FINITE or settings["first_order"]:
+        yield from [_not_finite(fit)] if status == Stop.NON_FINITE else of_runs
+        return
+    cut_short = status == Stop.MAX_STEPS and fit.problem.options.max_steps is not None
     loose = ~(estimates.stderr[0] < np.abs(estimates.values[0])) & ~estimates.at_bound[0]
     if settings["method"] == "direct":
-        notes.append("Rounding has wiped out one of the model's terms.")
+        yield "Rounding has wiped out one of the model's terms."
     elif status == Stop.DIVERGED or (loose.any() and status != Stop.CONVERGED and not cut_short):
         names = f" in {listed(description.layout, loose)}" * bool(loose.any())
-        verdict = "There is" if status == Stop.DIVERGED else "There may be"
-        notes.append(
-            f"{verdict} no finite best fit: the cost keeps falling or levels off{names}. Fix or"
-            " bound a parameter, or use a simpler model."
-        )
+        verdict = f"There {'is' if status == Stop.DIVERGED else 'may be'} no finite best fit"
+        mend = "Fix or bound a parameter, or use a simpler model."
+        yield f"{verdict}: the cost keeps falling or levels off{names}. {mend}"
     else:
-        notes += [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    for name in [
-        name for name in description.data.far_from_origin if name in description.variables
-    ][:1]:
-        origin = np.real(description.data.x[name]).min()
-        sign = "+" if origin < 0 else "-"
-        notes.append(
-            f"{name} lies far from zero, which can put the best fit beyond the range or the digits"
-            f" of a float. Move its origin: fit against {name} {sign} {abs(origin):.10g}."
-        )
+        yield from of_runs
+    for name in [name for name in data.far_from_origin if name in description.variables][:1]:
+        origin = np.real(data.x[name]).min()
+        moved = f"{name} {'+' if origin < 0 else '-'} {abs(origin):.10g}"
+        risk = "which can put the best fit beyond the range or the digits of a float"
+        yield f"{name} lies far from zero, {risk}. Move its origin: fit against {moved}."
     if settings["method"] != "direct" and fit.problem.regression.parameters.guessed:
-        notes.append("Check that the model suits the data. Without a guess, gdjax searches widely.")
-    return notes
+        yield "Check that the model suits the data. Without a guess, gdjax searches widely."
 
 
 def _outliers(fit: "Fit") -> list[str]:
@@ -115,14 +109,10 @@ def _outliers(fit: "Fit") -> list[str]:
 
 def left_out(data: Dataset) -> list[str]:
     notes = list(data.doubts)
-    if data.gaps is not None:
-        notes.append(
-            f"{counted(int(data.gaps.sum()), 'empty cell was', 'empty cells were')} left out."
-        )
-    if data.left_out:
-        notes.append(
-            f"{counted(data.left_out, 'row was', 'rows were')} left out for an empty cell."
-        )
+    gaps = 0 if data.gaps is None else int(data.gaps.sum())
+    notes += [f"{counted(gaps, 'empty cell was', 'empty cells were')} left out."] * bool(gaps)
+    rows = counted(data.left_out, "row was", "rows were")
+    notes += [f"{rows} left out for an empty cell."] * bool(data.left_out)
     return notes
 
 
@@ -154,11 +144,9 @@ def _overdispersion(fit: "Fit") -> float:
 
 
 def about_fits(fits: FitResult) -> list[str]:
-    estimates, doubts = fits.estimates, _doubts(fits)
+    estimates, doubts, loss = fits.estimates, _doubts(fits), fits.description.loss
     lone = estimates.success & (estimates.count > _FEWEST_BESIDE) & estimates.has_noise
-    lone &= (estimates.peaked > _LONE_SHARE * estimates.count) & (
-        fits.description.loss == "squared"
-    )
+    lone &= (estimates.peaked > _LONE_SHARE * estimates.count) & (loss == "squared")
     loose = estimates.success & estimates.undetermined.any(axis=1)
     warnings = {
         "the model explains no more than noise would. Check the guess": doubts["nothing"],
@@ -177,69 +165,46 @@ def about_fits(fits: FitResult) -> list[str]:
     return notes
 
 
-def about_fit(fit: "Fit") -> list[str]:
-    description, estimates = fit.description, fit.estimates
-    notes = [] if fit.success else _failure(fit)
-
-    def named(flags: np.ndarray) -> str:
-        return listed(description.layout, flags[0])
-
-    if estimates.undetermined.any() and estimates.status[0] not in (Stop.NON_FINITE, Stop.DIVERGED):
-        step = " For the place of a step, interval(method='profile') gives a range."
-        notes.append(
-            f"The data do not determine {named(estimates.undetermined)}: the model has no gradient "
-            "there, or only a combination counts. Hold one with fixed, or rewrite the model."
-            + step
-            * (not fit.problem.regression.trace.program.smooth)
-        )
-    if estimates.at_bound.any():
-        notes.append(f"At a bound, with no ordinary error: {named(estimates.at_bound)}.")
+def about_fit(fit: "Fit") -> Iterator[str]:
+    description, estimates, layout = fit.description, fit.estimates, fit.description.layout
+    yield from () if fit.success else _failure(fit)
+    names, failed = listed(layout, estimates.undetermined[0]), (Stop.NON_FINITE, Stop.DIVERGED)
+    if names and estimates.status[0] not in failed:
+        mend = "Hold one with fixed, or rewrite the model."
+        if not fit.problem.regression.trace.program.smooth:
+            mend += " For the place of a step, interval(method='profile') gives a range."
+        cause = "the model has no gradient there, or only a combination counts"
+        yield f"The data do not determine {names}: {cause}. {mend}"
+    if names := listed(layout, estimates.at_bound[0]):
+        yield f"At a bound, with no ordinary error: {names}."
     # In a basis, no one parameter lies at the loss's own bound.
     if fit.success and description.in_basis and description.loss == "poisson":
         fitted = fit.problem.predictions(estimates.point, description.data)[0]
         for row in np.nonzero(fitted.reshape(len(description.data.y), -1) < 0)[0][:1]:
-            notes.append(
-                f"The fit predicts a count of zero at {description.data.place(row)}, and its errors"
-                " take that as exact. Use interval(method='profile')."
-            )
+            zero = f"The fit predicts a count of zero at {description.data.place(row)}"
+            yield f"{zero}, and its errors take that as exact. Use interval(method='profile')."
     if fit.success and (others := rivals(fit)).size:
-        minima = fit.search.findings.minima
-        point = minima.x[others[0]][:8]
-        values = ", ".join(
-            f"{name} = {value:.4g}" for name, value in zip(fit.names, point, strict=False)
-        )
-        notes.append(
-            f"A different fit is about as good: {values}. The errors do not cover it; see"
-            " search.minima."
-        )
-    notes += _outliers(fit)
-    doubts = {name: flags[0] for name, flags in _doubts(fit).items()}
+        point = fit.search.findings.minima.x[others[0]][:8]
+        values = ", ".join(f"{name} = {v:.4g}" for name, v in zip(fit.names, point, strict=False))
+        mend = "The errors do not cover it; see search.minima."
+        yield f"A different fit is about as good: {values}. {mend}"
+    yield from _outliers(fit)
+    doubts, small = {k: flags[0] for k, flags in _doubts(fit).items()}, "the errors are too small."
     if doubts["nothing"]:
         guessed = fit.problem.regression.parameters.guessed
-        notes.append(
-            "The model explains no more than noise would, so do not trust these values. "
-            + ("Check the guess, or leave it out." if guessed else "Bounds can narrow the search.")
-        )
+        mend = "Check the guess, or leave it out." if guessed else "Bounds can narrow the search."
+        yield f"The model explains no more than noise would, so do not trust these values. {mend}"
     if doubts["pattern"]:
-        notes.append(
-            "Neighbouring residuals are alike, so the model misses something and the errors are too"
-            " small."
-        )
+        yield f"Neighbouring residuals are alike, so the model misses something and {small}"
     if doubts["sigma"]:
-        notes.append(
-            f"Chi-square per degree of freedom is {fit.chi2 / fit.dof:.3g}, not near 1. Check"
-            " sigma."
-        )
+        reduced = fit.chi2 / fit.dof
+        yield f"Chi-square per degree of freedom is {reduced:.3g}, not near 1. Check sigma."
     if doubts["deviance"]:
-        notes.append(
-            f"The deviance is {fit.chi2:.4g} for {fit.dof:,} degrees of freedom, which is a poor"
-            " fit. The model misses something, or the counts vary more than Poisson's do, so the"
-            " errors are too small."
-        )
+        found = f"The deviance is {fit.chi2:.4g} for {fit.dof:,} degrees of freedom"
+        cause = "The model misses something, or the counts vary more than Poisson's do"
+        yield f"{found}, which is a poor fit. {cause}, so {small}"
     elif fit.success and description.loss == "poisson" and (ratio := _overdispersion(fit)):
-        notes.append(
-            f"The counts vary {ratio:.2g} times as much as Poisson's, so the errors are too small."
-        )
+        yield f"The counts vary {ratio:.2g} times as much as Poisson's, so {small}"
     if fit.dof <= 0 and not description.known_noise:
-        notes.append("There are no more points than parameters, so errors cannot be estimated.")
-    return notes + left_out(description.data) + fit.search.problem_notes
+        yield "There are no more points than parameters, so errors cannot be estimated."
+    yield from left_out(description.data) + fit.search.problem_notes

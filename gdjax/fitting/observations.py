@@ -99,9 +99,8 @@ class Observations(NamedTuple):
                 y = np.where(enough, np.where(gaps, usual, y), np.nan)
                 weight = 1.0 - (gaps & enough)
             if self.sigma is not None:
-                precision = np.where(
-                    (self.sigma > 0) & (self.sigma < np.inf), 1 / self.sigma, np.nan
-                )
+                usable = (self.sigma > 0) & (self.sigma < np.inf)
+                precision = np.where(usable, 1 / self.sigma, np.nan)
             if likelihood.deviance:
                 y = np.where(likelihood.allows(y), y, np.nan)
             elif dtype is not None:
@@ -110,8 +109,6 @@ class Observations(NamedTuple):
         if (level != 1).any():
             precision = precision / (level[:, None] if precision.ndim else level)
             threshold = threshold / level if likelihood.threshold else threshold
-        parts = (
-            p if not p.ndim else np.asarray(p[0]) if len(p) == 1 else PerCell(p)
-            for p in (y, precision, weight, threshold)
-        )
+        given = y, precision, weight, threshold
+        parts = (p if not p.ndim else PerCell(p) if len(p) > 1 else np.asarray(p[0]) for p in given)
         return Rows._make([*parts, (), None, None]), level

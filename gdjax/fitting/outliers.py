@@ -8,7 +8,7 @@ from gdjax.fitting.dataset import Dataset
 
 _APART, _FAR_APART = 3, 30  # ranges of all other values; for one that may end a steep rise
 _SIGMAS = 8  # of the robust noise, overall and among its neighbours
-_NEIGHBOURS = 5  # on each side
+_NEIGHBOURS, _NOISY = 5, 0.7  # on each side; their quantile that is about one sigma
 _MOST = 100  # rows, and columns, that are looked at
 MAD_TO_SIGMA = 1.4826
 
@@ -19,10 +19,8 @@ def _lone_extremes(y: np.ndarray) -> np.ndarray:
     for values in y[known], -y[known]:
         top = values == values.max()
         rest = values[~top]
-        if (
-            len(rest) >= max(4, 3 * top.sum())
-            and values.max() - rest.max() > _APART * np.ptp(rest) > 0
-        ):
+        enough = len(rest) >= max(4, 3 * top.sum())
+        if enough and values.max() - rest.max() > _APART * np.ptp(rest) > 0:
             # At the top of a peak or the end of a steep rise, the next highest value is beside it.
             beside = np.convolve(top, [1, 0, 1], "same")[~top] > 0
             above = rest - np.median(rest)
@@ -39,10 +37,9 @@ def _far_residuals(residuals: np.ndarray) -> np.ndarray:
     flags = sizes > _SIGMAS * MAD_TO_SIGMA * np.nanmedian(sizes)
     flags[np.flatnonzero(flags)[np.argsort(-sizes[flags])][_MOST:]] = False
     for at in np.flatnonzero(flags).tolist():  # noise may grow with the signal
-        near = np.delete(
-            sizes[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS + 1], min(at, _NEIGHBOURS)
-        )
-        flags[at] = sizes[at] > _SIGMAS * np.quantile(np.nan_to_num(near), 0.7)
+        window = sizes[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS + 1]
+        near = np.delete(window, min(at, _NEIGHBOURS))
+        flags[at] = sizes[at] > _SIGMAS * np.quantile(np.nan_to_num(near), _NOISY)
     return flags
 
 

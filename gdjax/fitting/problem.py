@@ -48,9 +48,8 @@ class FitProblem:
         """From the arguments of `fit`."""
         known, by_name = read_model(model), [more.get(k) for k in ("guess", "bounds", "fixed")]
         if names := formula_names(known[0]):  # these are parameters, whatever columns are called
-            names = [
-                n for n in names if not any(isinstance(g, Mapping) and n in g for g in by_name)
-            ]
+            taken = {name for given in by_name if isinstance(given, Mapping) for name in given}
+            names = [name for name in names if name not in taken]
         data = read_dataset(x, y, more.get("sigma"), more.get("data"), names)
         return cls.on(options, Model.of(known, data, by_name[0]), data, more)
 
@@ -58,10 +57,8 @@ class FitProblem:
     def on(
         cls, options: Options, model: Model, data: Dataset, more: Mapping[str, Any]
     ) -> "FitProblem":
-        guess, bounds, fixed, batch_size, region, scale = map(
-            more.get, ("guess", "bounds", "fixed", "batch_size", "region", "scale")
-        )
-        parameters = Parameters.read(model.parameters, guess, bounds, fixed)
+        batch_size, region, scale = map(more.get, ("batch_size", "region", "scale"))
+        parameters = Parameters.read(model.parameters, *map(more.get, ("guess", "bounds", "fixed")))
         likelihood = read_likelihood(more.get("loss", "squared"), model.logit)
         observations, first_order = Observations.of(data), is_first_order(options.method)
         if (points := observations.present.sum()) < (size := parameters.layout.size):
@@ -79,9 +76,8 @@ class FitProblem:
         if region is not None or scale is not None:
             limits = parameters.low, parameters.high
             read_region(region, scale, parameters.layout, limits, None, True)
-        regression = Regression(
-            data, model, likelihood, parameters, observations, options.dtype, not first_order
-        )
+        parts = data, model, likelihood, parameters, observations
+        regression = Regression(*parts, options.dtype, levelled=not first_order)
         return cls(regression, options, bool(standardize), batch_size, region, scale)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -143,7 +139,7 @@ class FitProblem:
         notes = ("The model works only in float32, so the fit ran in float32.",) * forced
         title = regression.model.title + ", on standardized features" * self.standardize
         problem = Problem(objective, setup, region, None, starts, title, notes, regression.level[0])
-        return Plan.of(problem, self.options, fitting=True)
+        return Plan.of(problem, self.options)
 
     def predictions(self, points: np.ndarray, data: Dataset) -> np.ndarray:
         """Flat outputs of the model at the x of `data`, before any link, for rows of points."""

@@ -98,10 +98,8 @@ class Regression:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Without traces, which cannot be pickled, but with what the model had captured."""
-        return Regression, (
-            *(getattr(self, own.name) for own in fields(self)[:-1]),
-            self.trace.captured,
-        )
+        kept = replace(self, earlier=self.trace.captured)
+        return Regression, tuple(getattr(kept, own.name) for own in fields(self))
 
     @property
     def cells(self) -> int:
@@ -109,8 +107,7 @@ class Regression:
 
     @property
     def count(self) -> int:
-        """The flat values of y in a cell, gaps included."""
-        return self.observations.y.shape[1]
+        return self.data.count
 
     @property
     def size(self) -> int:
@@ -224,9 +221,8 @@ class Regression:
     def with_threshold(self, threshold: float) -> Setup:
         """For refits of one cell, under the threshold that a robust loss had in its fit."""
         levelled = np.asarray(threshold / self.level[0], self.objective.dtype)
-        return (
-            with_rows(self.setup, threshold=levelled) if self.likelihood.threshold else self.setup
-        )
+        robust = self.likelihood.threshold
+        return with_rows(self.setup, threshold=levelled) if robust else self.setup
 
     @cached_property
     def roles(self) -> Roles:
@@ -302,8 +298,7 @@ class Regression:
         gridded = y.ndim > 1 and all(column.shape == y.shape for column in self.x)
         flat = y.ndim == 1 == self.x[0].ndim
         shape = arrays[0].shape if gridded or flat else (len(arrays[0]), *y.shape[1:])
-        columns = dict(
-            zip(self.model.columns, map(np.ravel, arrays) if flat else arrays, strict=True)
-        )
+        arrays = [array.ravel() if flat else array for array in arrays]
+        columns = dict(zip(self.model.columns, arrays, strict=True))
         blank = np.zeros(math.prod(shape) if y.ndim == 1 else shape, y.dtype)
         return replace(self.data, x=columns, y=blank, sigma=None, rows=None), shape[lone:]

@@ -1,5 +1,6 @@
 """A fit as an objective: the mean loss of the model's predictions, and its Jacobian."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
@@ -35,11 +36,9 @@ class Rows(NamedTuple):
 
     def take(self, chosen: Array | np.ndarray, variables: range) -> "Rows":
         rows = len(self.inputs[variables.start])
-        y, precision, weight = (
-            v.reshape(rows, -1)[chosen].ravel() if v.ndim else v for v in self[:3]
-        )
+        flat = (v.reshape(rows, -1)[chosen].ravel() if v.ndim else v for v in self[:3])
         inputs = tuple(v[chosen] if at in variables else v for at, v in enumerate(self.inputs))
-        return Rows(y, precision, weight, self.threshold, inputs)
+        return Rows._make([*flat, self.threshold, inputs, None, None])
 
     def weighted_y(self, cells: np.ndarray) -> np.ndarray:
         """(cell, value), on the host: the misfits of a model that is zero."""
@@ -190,9 +189,8 @@ class Residuals(Objective):
         if not self.forward:
             exact = jnp.full((self.size, self.count), jnp.nan, x.dtype)
         elif self._separable(_MOST_SEPARATE_COLUMNS):
-            separate = list(
-                map(self._partials(x, setup), range(self.size) if self.patched else which)
-            )
+            wanted = range(self.size) if self.patched else which
+            separate = list(map(self._partials(x, setup), wanted))
             if not self.patched:
                 return separate
             exact = jnp.stack(separate)
@@ -231,16 +229,11 @@ class Residuals(Objective):
         if not self._separable(_MOST_SEPARATE_PAIRS) or not self.exact_curvature:
             return super().hessian(x, setup)
         output = self.output(x, setup)
-        (cost, slope, _), (_, bend, _) = jax.jvp(
-            lambda values: self.terms(values, Rows(*setup.data)),
-            (output,),
-            (jnp.ones_like(output),),
-        )
-        partial = self._partials(x, setup)
-        columns = list(map(partial, range(self.size)))
-        matrix, gradient, [total] = gram(
-            columns, bend, slope, [cost], lambda *ij: slope * partial(*ij)
-        )
+        terms = functools.partial(self.terms, rows=Rows(*setup.data))
+        (cost, slope, _), (_, bend, _) = jax.jvp(terms, (output,), (jnp.ones_like(output),))
+        along = self._partials(x, setup)
+        columns = list(map(along, range(self.size)))
+        matrix, gradient, [total] = gram(columns, bend, slope, [cost], lambda *k: slope * along(*k))
         return total, gradient, matrix
 
     def _project(self, x: Array, setup: Setup) -> Array:
@@ -251,9 +244,7 @@ class Residuals(Objective):
             place = dict(zip(self.projected, range(len(linear)), strict=True))
             if self.size > _MOST_SEPARATE_COLUMNS:
                 return x.at[linear].set(values)
-            return jnp.stack(
-                [values[place[at]] if at in place else x[at] for at in range(self.size)]
-            )
+            return jnp.stack([values[place[k]] if k in place else x[k] for k in range(self.size)])
 
         base = with_linear(jnp.zeros(len(linear), x.dtype))
         _, slope, weight = self.terms(self.output(base, setup), Rows(*setup.data))
@@ -280,9 +271,8 @@ class Residuals(Objective):
             pull = times(matrix, jnp.where(own > 0, held / unit, 0))
             rest = solve(restrict(matrix, free), -gradient - pull)[0] * unit
             values = jnp.clip(jnp.where(free, rest, held), low, high)
-        return with_linear(
-            jnp.where(jnp.isfinite(values), values, jnp.clip(0, setup.low, setup.high)[linear])
-        )
+        nearest = jnp.clip(0, setup.low, setup.high)[linear]
+        return with_linear(jnp.where(jnp.isfinite(values), values, nearest))
 
     def spoiled(self, setup: Setup) -> Array:
         """The cost of a constant model."""

@@ -1,7 +1,6 @@
 """What robust losses need beyond least squares: a threshold, and a start that outliers spare."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -89,9 +88,7 @@ def trimmed_fits(explorer: Explorer, points: np.ndarray) -> np.ndarray:
         for _ in range(_REFITS):
             weight = (kept & present).astype(runner.objective.dtype)
             setup = with_rows(runner.setup, weight=PerCell(weight) if len(cells) > 1 else weight[0])
-            ends = replace(explorer, runner=replace(runner, setup=setup)).run(ends, cells, _STEPS)[
-                0
-            ]
+            ends = explorer.on(setup).run(ends, cells, _STEPS)[0]
             misfits = np.where(present, np.abs(explorer.residuals(ends[:, 0], cells)), np.inf)
             edge = np.take_along_axis(np.sort(misfits, axis=1), last, axis=1)
             kept = misfits <= edge

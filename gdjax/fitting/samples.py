@@ -12,10 +12,7 @@ if TYPE_CHECKING:
 
 _FRAMES, _MESH = 60, 31  # of an animation; lines of a surface
 _FEWEST_TICKS, _MOST_TICKS = 400, 2000  # of a curve
-_DECADES, _CROWDED = (
-    100,
-    1 / 6,
-)  # an axis is logarithmic past this ratio, with half of x in this share
+_DECADES, _CROWDED = 100, 1 / 6  # a log axis suits this ratio, with half of x in this share
 _EXACT = 1e-14  # of the variance of y; a profile of smaller residuals shows only rounding
 _VISIBLE, _FINE = 0.02, 1 << 16  # a share of the curve's height; points of a closer look
 _MOST_PROFILED, _MOST_PROFILED_ROWS = 12, 20_000

@@ -11,8 +11,7 @@ import numpy as np
 from gdjax.engine.compiled import meanwhile
 from gdjax.errors import Error
 from gdjax.fitting import starts, uncertainty
-from gdjax.fitting.basis import Basis
-from gdjax.fitting.direct import LinearSystem
+from gdjax.fitting.basis import Basis, LinearSystem
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.finite import RunsOff, near_the_origin
 from gdjax.fitting.lowest import lowest_ends

@@ -18,19 +18,13 @@ _ERRORS = 1e3  # standard errors stand in for the size of a position that is far
 
 def _by_swaps(fit: FitResult, linear: tuple[int, ...]) -> list[np.ndarray]:
     """One for each set of parameters that can take each other's places."""
-    regression, best, errors = (
-        fit.problem.regression,
-        fit.estimates.values[0],
-        fit.estimates.stderr[0],
-    )
+    regression, found = fit.problem.regression, fit.estimates
+    [best], [errors] = found.values, found.stderr
     objective, (low, high) = regression.objective, fit.description.limits
     apart = default_tol(objective.dtype) ** 0.5 * np.fmin(abs(best), _ERRORS * errors)
-    swaps = [
-        swap
-        for swap in possible_swaps(regression.roles, objective.layout, linear)
-        if not np.isinf(errors[list(swap[:2])]).any()
-        and abs(best[swap.low] - best[swap.high]) > apart[swap.low]
-    ]
+    swaps = possible_swaps(regression.roles, objective.layout, linear)
+    swaps = [swap for swap in swaps if not np.isinf(errors[list(swap[:2])]).any()]
+    swaps = [swap for swap in swaps if abs(best[swap.low] - best[swap.high]) > apart[swap.low]]
     work = STEPS * objective.size * objective.operations
     if not (swaps := swaps[: affordable(work, _SHARE, _FEWEST, len(swaps))]):
         return []

@@ -192,17 +192,15 @@ def estimate(
     else:  # the inverse is the same for every model, and is not compiled again
         moments, information = runner.evaluate(_measure, x, unit, cell, size)
         found = moments, apply(_invert, information, runner.hardware)
-    moments, (free, inverted, pivot) = jax.tree.map(
-        lambda part: part if part.dtype == bool else part.astype(float, copy=False), found
-    )
+    widened = jax.tree.map(lambda a: a if a.dtype == bool else np.asarray(a, float), found)
+    moments, (free, inverted, pivot) = widened
     undetermined, rank = np.zeros(x.shape, bool), free.sum(axis=1)
     # Normal equations square the condition number, so doubtful fits are redone from J itself.
-    doubtful = ~(pivot > max(DOUBTFUL, 10 * default_tol(objective.dtype))) & np.isfinite(
-        moments.rss
-    )
+    least = max(DOUBTFUL, 10 * default_tol(objective.dtype))
+    doubtful = ~(pivot > least) & np.isfinite(moments.rss)
     for rows in in_batches(np.flatnonzero(doubtful), size * objective.count):
         given = x[rows], unit[rows], cell[rows], size
-        _, columns, worth, _ = map(np.float64, runner.differentiate(weighted_jacobian, *given))
+        _, columns, worth, _ = map(np.float64, runner.evaluate(weighted_jacobian, *given, True))
         usable = free[rows] & np.isfinite(columns).all(axis=2)
         scale, values, vectors = directions(np.where(usable[..., None], columns, 0))
         seen = values > resolved(objective) * values[:, :1]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from gdjax.methods.linalg import dot, times
-from gdjax.methods.line_search import QuasiNewton
+from gdjax.methods.line_search import QuasiNewton, Secant
 
 
 class InverseHessian(NamedTuple):
@@ -31,15 +31,9 @@ class BFGS(QuasiNewton[InverseHessian]):
         return InverseHessian(jnp.zeros((start.size, start.size), start.dtype), jnp.bool_(False))
 
     def learn(
-        self,
-        curvature: InverseHessian,
-        step: Array,
-        change: Array,
-        use: Array,
-        gradient: Array,
-        unit: Array,
+        self, curvature: InverseHessian, secant: Secant
     ) -> tuple[InverseHessian, Array, Array]:
-        step, change, gradient = step / unit, change * unit, gradient * unit
+        step, change, gradient, use = secant
         product = dot(step, change)
         seed = jnp.where(use & ~curvature.scaled, product / dot(change, change), 0)
         pulled = times(curvature.matrix, change) + seed * change
@@ -49,11 +43,8 @@ class BFGS(QuasiNewton[InverseHessian]):
         other = ((1 + dot(change, pulled) / product) / 2 * step - pulled) / product
         other = jnp.where(use, other, 0)
         identity = jnp.eye(step.size, dtype=step.dtype)
-        matrix = (
-            growth * (curvature.matrix + identity * seed)
-            + step[:, None] * other
-            + other[:, None] * step
-        )
+        matrix = growth * (curvature.matrix + identity * seed)
+        matrix = matrix + step[:, None] * other + other[:, None] * step
         scaled = curvature.scaled | use
         newton = jnp.where(scaled, times(matrix, gradient), gradient)
-        return InverseHessian(matrix, scaled), newton * unit, scaled
+        return InverseHessian(matrix, scaled), newton, scaled

@@ -4,23 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gdjax.errors import Error, suggest
 from gdjax.methods.base import Method
 from gdjax.methods.bfgs import BFGS
 from gdjax.methods.lbfgs import LBFGS
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.methods.newton import Newton
-from gdjax.problem.layout import Layout
+from gdjax.problem.objective import Need, Objective
 from gdjax.problem.program import Data
 
-METHODS: dict[str, type[Method]] = {
-    "bfgs": BFGS,
-    "lbfgs": LBFGS,
-    "newton": Newton,
-    "lm": LevenbergMarquardt,
-}
+METHODS: dict[str, type[Method]] = {"bfgs": BFGS, "lbfgs": LBFGS, "newton": Newton}
+METHODS["lm"] = LevenbergMarquardt
 LARGEST_DENSE = 200  # parameters; beyond it, `auto` and the judge keep no matrix
 LARGEST_MATRIX = 10_000
 
@@ -68,22 +62,16 @@ def refuse_settings(method: Any, learning_rate: Any) -> None:
     """For a method that is not first-order."""
     name, settings = read_method(method)
     for setting in [*settings, *["learning_rate"] * (learning_rate is not None)]:
-        raise Error(
-            f"The method {name!r} chooses its own steps, and takes no {setting}. "
-            "Leave it out, or name a first-order method such as 'gd' or 'adam'.",
-            setting if setting == "learning_rate" else "method",
-        )
+        cause = f"The method {name!r} chooses its own steps, and takes no {setting}."
+        mend = "Leave it out, or name a first-order method such as 'gd' or 'adam'."
+        raise Error(f"{cause} {mend}", setting if setting == "learning_rate" else "method")
 
 
 def choose(
-    method: Any,
-    learning_rate: Any,
-    max_steps: int,
-    layout: Layout,
-    dtype: np.dtype,
-    bounded: bool,
-    fitting: bool,
+    method: Any, learning_rate: Any, max_steps: int, objective: Objective, bounded: bool
 ) -> ChosenMethod:
+    layout, dtype = objective.layout, objective.dtype
+    fitting = hasattr(objective, Need.GAUSS_NEWTON.value)
     name, settings = read_method(method)
     if learning_rate is not None:
         if name is None or "learning_rate" in settings:
@@ -94,9 +82,8 @@ def choose(
         from gdjax.methods import optimizers  # optax is slow to import
 
         if name is None:
-            return ChosenMethod(
-                *optimizers.from_object(method, layout, dtype, bounded), "optax", False
-            )
+            built = optimizers.from_object(method, layout, dtype, bounded)
+            return ChosenMethod(*built, "optax", False)
         built = optimizers.named(name, settings, layout, dtype, bounded, max_steps)
         return ChosenMethod(*built, name, False)
     refuse_settings(method, learning_rate)

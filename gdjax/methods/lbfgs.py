@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from gdjax.methods.linalg import sums
-from gdjax.methods.line_search import QuasiNewton
+from gdjax.methods.line_search import QuasiNewton, Secant
 
 PAIRS = 6  # more seldom save as many steps as they cost in memory traffic
 _SLOTS = PAIRS + 1  # one is scratch, so that a step is written without a branch
@@ -51,13 +51,10 @@ class LBFGS(QuasiNewton[History]):
         products = jnp.zeros((_SLOTS, _SLOTS), start.dtype)
         return History(ring, products, products, products[:, :2], jnp.int32(0))
 
-    def learn(
-        self, history: History, step: Array, change: Array, use: Array, gradient: Array, unit: Array
-    ) -> tuple[History, Array, Array]:
+    def learn(self, history: History, secant: Secant) -> tuple[History, Array, Array]:
+        step, change, gradient, use = secant
         head, count = history.stored % _SLOTS, history.stored + use
-        step = jnp.where(use, step / unit, 0)
-        change = jnp.where(use, change * unit, 0)
-        gradient = gradient * unit
+        step, change = jnp.where(use, step, 0), jnp.where(use, change, 0)
         ring = jax.lax.dynamic_update_index_in_dim(history.ring, jnp.stack([step, change]), head, 0)
         pulls = _products(ring, gradient)
         if self.bounded:
@@ -71,9 +68,8 @@ class LBFGS(QuasiNewton[History]):
         age = count - PAIRS + jnp.arange(PAIRS, dtype=jnp.int32)
         order, known = age % _SLOTS, age >= 0
         both = known[:, None] & known
-        upper = jnp.triu(
-            jnp.where(both, crossed[order][:, order], jnp.eye(PAIRS, dtype=step.dtype))
-        )
+        identity = jnp.eye(PAIRS, dtype=step.dtype)
+        upper = jnp.triu(jnp.where(both, crossed[order][:, order], identity))
         gram = jnp.where(both, squared[order][:, order], 0)
         scale = jnp.where(count > 0, upper[-1, -1] / gram[-1, -1], 1)
         u = solve_triangular(upper, jnp.where(known, pulls[order, 0], 0))
@@ -82,4 +78,4 @@ class LBFGS(QuasiNewton[History]):
         weights = jnp.zeros_like(pulls).at[order].set(jnp.stack([p, -scale * u], axis=1))
         # Written out, the sum fuses into one pass; a matrix product would copy the ring.
         newton = scale * gradient + sum(weights[at] * ring[at] for at in np.ndindex(_SLOTS, 2))
-        return History(ring, crossed, squared, pulls, count), newton * unit, count > 0
+        return History(ring, crossed, squared, pulls, count), newton, count > 0

@@ -11,16 +11,8 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from gdjax.methods.base import (
-    COST_ROUNDING,
-    Method,
-    Run,
-    Stop,
-    default_tol,
-    first_true,
-    resolution,
-    runaway,
-)
+from gdjax.methods import base
+from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, resolution, runaway
 from gdjax.methods.linalg import dot
 from gdjax.problem.objective import Expansion, Need, Setup
 
@@ -36,6 +28,15 @@ Curvature = TypeVar("Curvature")
 def grown(step: Array) -> Array:
     """The longest step after one of this length: far longer at first, then within reason."""
     return jnp.minimum(4 * step, 1 / 32 + 2 * step)
+
+
+class Secant(NamedTuple):
+    """Per unit of each parameter."""
+
+    step: Array
+    change: Array  # of the gradient
+    gradient: Array
+    use: Array
 
 
 class Line(NamedTuple, Generic[Curvature]):
@@ -58,10 +59,8 @@ class QuasiNewton(Method[Line], Generic[Curvature]):
     def no_curvature(self, start: Array) -> Curvature: ...
 
     @abstractmethod
-    def learn(
-        self, known: Curvature, step: Array, change: Array, use: Array, gradient: Array, unit: Array
-    ) -> tuple[Curvature, Array, Array]:
-        """Take in a step and the gradient's change if `use`; give H g, and whether H is scaled."""
+    def learn(self, known: Curvature, secant: Secant) -> tuple[Curvature, Array, Array]:
+        """What is known after it; H g; and whether H is scaled."""
 
     def init(self, start: Array, setup: Setup) -> Line:
         zero, zeros = jnp.zeros((), start.dtype), jnp.zeros_like(start)
@@ -88,10 +87,10 @@ class QuasiNewton(Method[Line], Generic[Curvature]):
         if self.bounded:
             change = jnp.where(taken == 0, jnp.where(free, change, 0), change)
         curved = accept & ~fresh & (after > before)
-        curvature, newton, scaled = self.learn(
-            line.curvature, taken, change, curved, jnp.where(free, gradient, 0), setup.unit
-        )
-        direction = jnp.where(accept, jnp.where(free, -newton, 0), line.direction)
+        unit, pull = setup.unit, jnp.where(free, gradient, 0)
+        secant = Secant(taken / unit, change * unit, pull * unit, curved)
+        curvature, newton, scaled = self.learn(line.curvature, secant)
+        direction = jnp.where(accept, jnp.where(free, -newton * unit, 0), line.direction)
 
         moved = jnp.where(accept, jnp.max(jnp.abs(taken) / setup.unit), 0)
         reach = jnp.maximum(line.reach, grown(moved))
@@ -112,7 +111,7 @@ class QuasiNewton(Method[Line], Generic[Curvature]):
         size = resolution(x, setup.unit, self.floor)
         small = scaled & ~steep & jnp.all(jnp.abs(direction) <= setup.tol * size)
         steps = run.steps + accept
-        vanished = 1e-3 * jnp.clip(setup.tol, 1e-14, default_tol(x.dtype))
+        vanished = 1e-3 * jnp.clip(setup.tol, 1e-14, base.default_tol(x.dtype))
         vanished = jnp.where(accept, 0, vanished) * size
         status = first_true(
             (fresh & ~jnp.isfinite(cost), Stop.NON_FINITE),
@@ -123,10 +122,8 @@ class QuasiNewton(Method[Line], Generic[Curvature]):
             (steps >= setup.max_steps, Stop.MAX_STEPS),
         )
         trial = jnp.where(status == Stop.RUNNING, trial, x)
-        return (
-            Run(x, jnp.where(accept, cost, run.cost), trial, steps, status),
-            Line(gradient, direction, length, short, long, reach, curvature),
-        )
+        run = Run(x, jnp.where(accept, cost, run.cost), trial, steps, status)
+        return run, Line(gradient, direction, length, short, long, reach, curvature)
 
     def _stop_at_edge(self, length: Array, line: Line, x: Array, setup: Setup) -> Array:
         """Backtrack no further than the first bound, or runs would creep up to it for ever."""

@@ -81,7 +81,6 @@ class LevenbergMarquardt(TrustRegion[Damping]):
         # Rounding can leave J'WJ short of definite. A zero promise then calls for more damping.
         definite = jnp.all(pivots > 0)
         step = jnp.where(definite, step, jnp.where(free, model.gradient / weights, 0) * eps**0.5)
-        whole = definite & jnp.all(
-            ~free | (amount * weights <= _UNDAMPED * pivots) | (amount < 1e3 * eps)
-        )
+        slight = (amount * weights <= _UNDAMPED * pivots) | (amount < 1e3 * eps)
+        whole = definite & jnp.all(~free | slight)
         return step, Damping(amount, rise, weights), whole

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
+from optax import GradientTransformation as Optimizer
 
 from gdjax.errors import Error, suggest
 from gdjax.methods.first_order import FirstOrder
@@ -16,20 +18,21 @@ from gdjax.problem.cells import PerCell
 from gdjax.problem.layout import Layout, is_number
 from gdjax.problem.mistakes import explain
 from gdjax.problem.program import Data, Program, trace
+from gdjax.storage import Record
 
 DEFAULT_RATE = 0.01
 
 
-def _gd(learning_rate: Any) -> Any:
+def _gd(learning_rate: float) -> Optimizer:
     return optax.sgd(learning_rate)
 
 
-def _momentum(learning_rate: Any, momentum: float = 0.9, nesterov: bool = False) -> Any:
+def _momentum(learning_rate: float, momentum: float = 0.9, nesterov: bool = False) -> Optimizer:
     return optax.sgd(learning_rate, momentum, nesterov)
 
 
 @functools.cache
-def optimizers() -> dict[str, Callable[..., Any]]:
+def optimizers() -> dict[str, Callable[..., Optimizer]]:
     """Every first-order optimizer that optax names, and the two of the classroom."""
     found = {"gd": _gd, "momentum": _momentum}
     for name, maker in sorted(vars(optax).items()):
@@ -49,13 +52,13 @@ def _schedule_setting(value: Any, max_steps: int) -> Any:
     if isinstance(value, list):
         return [_schedule_setting(item, max_steps) for item in value]
     if isinstance(value, Mapping) and "schedule" in value:
-        return _schedule(value, max_steps)
+        return _schedule(dict(value), max_steps)
     if isinstance(value, Mapping):
         return {int(key) if str(key).isdecimal() else key: item for key, item in value.items()}
     return value
 
 
-def _schedule(spec: Mapping[str, Any], max_steps: int) -> Callable[[Any], Any]:
+def _schedule(spec: Record, max_steps: int) -> optax.Schedule:
     known = {n.removesuffix("_schedule"): n for n in optax.__all__ if n.islower()}
     known = {k: n for k, n in known.items() if n in vars(optax.schedules) and "inject" not in n}
     settings = {key: _schedule_setting(value, max_steps) for key, value in spec.items()}
@@ -74,43 +77,46 @@ def _schedule(spec: Mapping[str, Any], max_steps: int) -> Callable[[Any], Any]:
         raise Error(message, "learning_rate") from None
 
 
-def _storable(leaf: Any) -> Any:
+def _storable(leaf: Array) -> Array:
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: Array) -> bool:
     return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
 
 
 def _trace(
-    make: Callable[..., Any], count: int, layout: Layout, dtype: np.dtype, vectors: bool = False
+    make: Callable[..., Optimizer],
+    count: int,
+    layout: Layout,
+    dtype: np.dtype,
+    vectors: bool = False,
 ) -> tuple[Program, Data, Program, Data]:
     """Trace `make(*numbers)`. It sees the user's own pytree, as layer-wise optimizers must."""
     x = jax.ShapeDtypeStruct((layout.size,), dtype)
     number = jax.ShapeDtypeStruct((), dtype)
 
-    def as_tree(flat: Any) -> Any:
+    def as_tree(flat: Array) -> optax.Params:
         tree = layout.unflatten(flat)
         return jax.tree.map(jnp.atleast_1d, tree) if vectors else tree
 
-    def initial(point: Any, *numbers: Any) -> Any:
+    def initial(point: Array, *numbers: Array) -> optax.OptState:
         return make(*numbers).init(as_tree(point))
 
     examples, tree = jax.tree.flatten(jax.eval_shape(initial, x, *[number] * count))
 
-    def begin(*inputs: Any) -> list[Any]:
+    def begin(*inputs: Array) -> list[Array]:
         return [_storable(leaf) for leaf in jax.tree.leaves(initial(*inputs))]
 
-    def update(point: Any, cost: Any, gradient: Any, *rest: Any) -> list[Any]:
+    def update(point: Array, cost: Array, gradient: Array, *rest: Array) -> list[Array]:
         stored, numbers = rest[: len(examples)], rest[len(examples) :]
         restored = [
             jax.random.wrap_key_data(leaf) if _is_key(example) else leaf
             for leaf, example in zip(stored, examples, strict=True)
         ]
         state = jax.tree.unflatten(tree, restored)
-        change, state = optax.with_extra_args_support(make(*numbers)).update(
-            as_tree(gradient), state, as_tree(point), value=cost
-        )
+        optimizer = optax.with_extra_args_support(make(*numbers))
+        change, state = optimizer.update(as_tree(gradient), state, as_tree(point), value=cost)
         flat = jnp.concatenate([jnp.ravel(leaf) for leaf in layout.leaves(change)])
         leaves = zip(jax.tree.leaves(state), stored, strict=True)
         return [flat.astype(dtype), *(jnp.asarray(_storable(a), b.dtype) for a, b in leaves)]
@@ -123,7 +129,7 @@ def _trace(
 def _trace_named(
     name: str, traced: tuple[str, ...], static: tuple[Any, ...], layout: Layout, dtype: np.dtype
 ) -> tuple[Program, Data, Program, Data]:
-    def make(*numbers: Any) -> Any:
+    def make(*numbers: Array) -> Optimizer:
         return optimizers()[name](**dict(static), **dict(zip(traced, numbers, strict=True)))
 
     return _trace(make, len(traced), layout, dtype, vectors=name == "sm3")  # it fails on a scalar
@@ -148,13 +154,13 @@ def is_numeric(name: str, setting: str) -> bool:
     return True
 
 
-def _defaults(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def _defaults(name: str, given: Record) -> Record:
     defaults = {"learning_rate": 1.0 if name == "adadelta" else DEFAULT_RATE, "key": 0}
     return {k: v for k, v in defaults.items() if k in settings_of(name) and k not in given}
 
 
 def named(
-    name: str, given: Mapping[str, Any], layout: Layout, dtype: np.dtype, bounded: bool, steps: int
+    name: str, given: Record, layout: Layout, dtype: np.dtype, bounded: bool, steps: int
 ) -> tuple[FirstOrder, Data]:
     """The optimizer `name`. A numeric setting may be a `PerCell` of values."""
     for setting in given:
@@ -182,7 +188,7 @@ def named(
 
 
 def from_object(
-    transformation: Any, layout: Layout, dtype: np.dtype, bounded: bool
+    transformation: Optimizer, layout: Layout, dtype: np.dtype, bounded: bool
 ) -> tuple[FirstOrder, Data]:
     try:
         begin, begin_data, update, update_data = _trace(lambda: transformation, 0, layout, dtype)

@@ -100,7 +100,5 @@ class TrustRegion(Method[Trust], Generic[Extent]):
             (steps >= setup.max_steps, Stop.MAX_STEPS),
         )
         trial = jnp.where(status == Stop.RUNNING, trial, model.x)
-        return (
-            Run(model.x, model.cost, trial, steps, status),
-            Trust(model.gradient, model.matrix, model.scale, move, promised, region),
-        )
+        trust = Trust(model.gradient, model.matrix, model.scale, move, promised, region)
+        return Run(model.x, model.cost, trial, steps, status), trust

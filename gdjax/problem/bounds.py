@@ -81,11 +81,8 @@ def read_limits(spec: Any, layout: Layout, key: str) -> tuple[np.ndarray, np.nda
         if lows.ndim and lows.size != entries.size:
             parts = [layout.entries((*path, at)) for at in range(lows.size + 1)]
             if parts.pop() is not None or any(part is None for part in parts):
-                raise Error(
-                    f"{key} has {lows.size} pairs for {entries.size} parameters. "
-                    "Give one pair a parameter, or one pair for all.",
-                    key,
-                )
+                cause = f"{key} has {lows.size} pairs for {entries.size} parameters."
+                raise Error(f"{cause} Give one pair a parameter, or one pair for all.", key)
             sizes = [np.size(part) for part in parts]  # type: ignore[arg-type]
             lows, highs = np.repeat(lows, sizes), np.repeat(highs, sizes)
         low[entries], high[entries] = lows.ravel(), highs.ravel()

@@ -1,7 +1,7 @@
 """Values that differ between cells: a sweep's cells, or the data sets of many fits."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,8 +9,6 @@ from jax import Array
 from numpy.typing import DTypeLike
 
 from gdjax.problem.objective import Setup
-
-Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +26,8 @@ def at_cells(value: np.ndarray | PerCell, cell: np.ndarray) -> np.ndarray:
     return value.cells[cell] if isinstance(value, PerCell) else value
 
 
-def select(tree: Tree, cell: slice) -> Tree:
-    """`tree` for some of its cells."""
-    return jax.tree.map(lambda v: PerCell(v.cells[cell]) if isinstance(v, PerCell) else v, tree)
+def every_cell(value: np.ndarray | PerCell) -> np.ndarray:
+    return value.cells if isinstance(value, PerCell) else value
 
 
 def put_rows(whole: object, rows: np.ndarray | slice, part: object) -> None:

@@ -1,10 +1,12 @@
 """Derivatives in whichever mode a function supports, and by differences where none does."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gdjax.problem.primitives import DIFFERENTIABLE
@@ -18,7 +20,7 @@ _STRAIGHT = 1e-3  # a second difference this small beside the first leaves six d
 _SHORTER = 1e-2  # three times over, which still leaves a step of many last bits
 
 
-def supports(program: Program, derivative: Any, x: Any, setup: Any) -> bool:
+def supports(program: Program, derivative: Any, x: np.ndarray, setup: object) -> bool:
     """Whether JAX can take `derivative`, a method of an objective that calls `program`.
 
     This is the one place that asks. Where the answer is no, differences stand in.
@@ -34,7 +36,7 @@ def supports(program: Program, derivative: Any, x: Any, setup: Any) -> bool:
     return program.supported[key]
 
 
-def along_axes(column: Callable[[Array], Any], x: Array, operations: int) -> Any:
+def along_axes(column: Callable[[Array], Array], x: Array, operations: int) -> Array:
     """`column(axis)` for each unit vector, stacked along a leading axis."""
     axes = jnp.eye(x.size, dtype=x.dtype)
     if x.size * operations <= _TANGENTS_AT_ONCE:
@@ -89,6 +91,5 @@ def differences(
 ) -> Array:
     """The derivative along each parameter (the leading axis), never evaluated outside the box."""
     steps = difference_steps(x, unit)
-    return along_axes(
-        lambda axis: difference(function, x, axis * steps, box, careful) / (axis @ steps), x, work
-    )
+    along = functools.partial(difference, function, x, box=box, careful=careful)
+    return along_axes(lambda axis: along(axis * steps) / (axis @ steps), x, work)

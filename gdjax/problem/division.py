@@ -4,7 +4,6 @@ JAX's own rule squares the denominator, which overflows beyond 1e±154 (1e±19 i
 """
 
 import functools
-from typing import Any
 
 import jax
 from jax import Array, lax
@@ -20,7 +19,7 @@ def _divide(top: Array, bottom: Array) -> Array:
 
 
 @functools.partial(_divide.defjvp, symbolic_zeros=True)
-def _divide_along(values: tuple[Array, Array], changes: tuple[Any, Any]) -> tuple[Array, Array]:
+def _divide_along(values: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
     ratio, reciprocal = _divide(*values), _divide(lax.full_like(values[1], 1), values[1])
     rise, fall = (None if isinstance(c, SymbolicZero) else c * reciprocal for c in changes)
     if fall is None:

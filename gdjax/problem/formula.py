@@ -10,15 +10,17 @@ from typing import Any, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from gdjax.errors import Error, suggest
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 100
+Operation = Callable[..., Any]  # on the user's numbers and arrays
 
 
-def _special(name: str) -> Callable[..., Any]:
-    def call(*values: Any) -> Any:
+def _special(name: str) -> Operation:
+    def call(*values: Array) -> Array:
         from jax.scipy import special  # slow to import, and seldom needed
 
         return getattr(special, name)(*values)
@@ -31,38 +33,30 @@ _UNARY = (
     "arcsin arccos arctan arcsinh arccosh arctanh asin acos atan asinh acosh atanh "
     "real imag conj angle sum mean"
 )
-FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
+_BINARY = "minimum", "maximum", "arctan2", "atan2", "hypot"
+FUNCTIONS: dict[str, tuple[int, Operation]] = {
     **{name: (1, getattr(jnp, name)) for name in _UNARY.split()},
     **{name: (1, _special(name)) for name in ("erf", "erfc", "gamma", "gammaln", "expit", "i0")},
-    **{
-        name: (2, getattr(jnp, name))
-        for name in ("minimum", "maximum", "arctan2", "atan2", "hypot")
-    },
-    "ln": (1, jnp.log),
-    "min": (2, jnp.minimum),
-    "max": (2, jnp.maximum),
+    **{name: (2, getattr(jnp, name)) for name in _BINARY},
+    **{"ln": (1, jnp.log), "min": (2, jnp.minimum), "max": (2, jnp.maximum)},
     "where": (3, lambda condition, yes, no: jnp.where(condition != 0, yes, no)),
 }
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: Array, exponent: Array | float) -> Array:
     whole = isinstance(exponent, float) and exponent.is_integer() and abs(exponent) <= 1024
     return base ** (int(exponent) if whole else exponent)
 
 
-def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _comparison(compare: Operation) -> Operation:
     return lambda left, right: jnp.where(compare(left, right), 1.0, 0.0)
 
 
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
-_OPERATORS: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
+_OPERATORS: dict[str, tuple[int, Operation]] = {
     **{sign: (1, _comparison(getattr(operator, name))) for sign, name in _COMPARISONS.items()},
-    "+": (2, operator.add),
-    "-": (2, operator.sub),
-    "*": (3, operator.mul),
-    "/": (3, operator.truediv),
-    "**": (5, _power),
-    "^": (5, _power),
+    **{"+": (2, operator.add), "-": (2, operator.sub), "*": (3, operator.mul)},
+    **{"/": (3, operator.truediv), "**": (5, _power), "^": (5, _power)},
 }
 MAX_INDEX = 1_000_000
 _SIGN_BINDING = 4  # -x**2 is -(x**2)
@@ -72,7 +66,7 @@ _TOKEN = re.compile(
     r"|(?P<name>[^\W\d]\w*)|(?P<sign>\*\*|[<>=!]=|\S)"
 )
 
-Instruction = str | float | complex | tuple[int, Callable[..., Any]]
+Instruction = str | float | complex | tuple[int, Operation]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +104,8 @@ class _Parser:
         column = self.tokens[self.at].start() if self.at < len(self.tokens) else len(self.text)
         before = " ".join(self.text[max(0, column - 40) : column].splitlines())
         after = " ".join(self.text[column : column + 30].splitlines())
-        raise Error(
-            f"In the formula, {problem}\n  {before}{after}\n  {' ' * len(before)}^", self.key
-        )
+        pointed = f"\n  {before}{after}\n  {' ' * len(before)}^"
+        raise Error(f"In the formula, {problem}{pointed}", self.key)
 
     def peek(self, ahead: int = 0) -> str:
         return self.tokens[self.at + ahead][0] if self.at + ahead < len(self.tokens) else ""
@@ -192,11 +185,8 @@ class _Parser:
 def parse(text: str, key: str) -> Formula:
     """Parse the formula that was given as the argument `key`."""
     if len(text) > MAX_LENGTH:
-        raise Error(
-            f"The formula has {len(text):,} characters, past the limit of {MAX_LENGTH:,}. "
-            "Write it as a Python function over arrays.",
-            key,
-        )
+        cause = f"The formula has {len(text):,} characters, past the limit of {MAX_LENGTH:,}."
+        raise Error(f"{cause} Write it as a Python function over arrays.", key)
     parser = _Parser(text, key)
     parser.expression(0, 0)
     parser.expect("")

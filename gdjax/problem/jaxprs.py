@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from jax.typing import ArrayLike
 
 from gdjax.problem.primitives import CALLBACKS, CALLS, CUSTOM_RULES
@@ -23,15 +23,15 @@ _CALLBACK_WORK = 300_000  # a trip through Python
 _ASSUMED_TRIPS = 100  # a while loop's length is unknown until it runs
 
 # JAX hands out the same inner program for every call of a jitted library function.
-_inner_keys: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
+_inner_keys: weakref.WeakKeyDictionary[object, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
 _PLAIN = int | float | complex | str | bytes | enum.Enum | np.dtype | np.generic | None
 
 
-def _opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
+def _opened(jaxpr: Jaxpr | ClosedJaxpr) -> tuple[Jaxpr, Sequence[ArrayLike]]:
     return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, ClosedJaxpr) else (jaxpr, ())
 
 
-def _inner(equation: JaxprEqn) -> Iterator[Any]:
+def _inner(equation: JaxprEqn) -> Iterator[Jaxpr | ClosedJaxpr]:
     for value in equation.params.values():
         for item in value if isinstance(value, tuple) else (value,):
             if isinstance(item, Jaxpr | ClosedJaxpr):
@@ -46,7 +46,7 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from equations(_opened(inner)[0])
 
 
-def inner_constants(jaxpr: Jaxpr) -> Iterator[Any]:
+def inner_constants(jaxpr: Jaxpr) -> Iterator[ArrayLike]:
     for equation in equations(jaxpr):
         for inner in _inner(equation):
             yield from _opened(inner)[1]
@@ -65,14 +65,11 @@ def rewritten(jaxpr: Any, rule: Callable[[JaxprEqn], JaxprEqn]) -> Any:
     if not isinstance(jaxpr, Jaxpr | ClosedJaxpr):
         return jaxpr
     inner, consts = _opened(jaxpr)
-    changed = [
-        rule(
-            e.replace(params={key: rewritten(value, rule) for key, value in e.params.items()})
-            if any(_inner(e))
-            else e
-        )
-        for e in inner.eqns
-    ]
+
+    def within(e: JaxprEqn) -> JaxprEqn:
+        return e.replace(params={key: rewritten(value, rule) for key, value in e.params.items()})
+
+    changed = [rule(within(e) if any(_inner(e)) else e) for e in inner.eqns]
     inner = inner.replace(eqns=changed)
     owned = [np.array(const) if isinstance(const, np.ndarray) else const for const in consts]
     return ClosedJaxpr(inner, owned) if isinstance(jaxpr, ClosedJaxpr) else inner
@@ -84,7 +81,7 @@ def bind(equation: JaxprEqn, values: Sequence[ArrayLike]) -> list[jax.Array]:
     return result if primitive.multiple_results else [result]
 
 
-def calling(function: Callable[..., Any], equation: JaxprEqn) -> JaxprEqn:
+def calling(function: Callable[..., object], equation: JaxprEqn) -> JaxprEqn:
     """`equation` as a call of `function`, which must trace to one equation itself."""
     [call] = jax.make_jaxpr(function)(*(atom.aval for atom in equation.invars)).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
@@ -97,9 +94,8 @@ def operations(jaxpr: Jaxpr) -> int:
         name = equation.primitive.name
         shapes = [getattr(v.aval, "shape", ()) for v in equation.outvars]
         if inner := sum(operations(_opened(item)[0]) for item in _inner(equation)):
-            total += inner * (
-                _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
-            )
+            trips = _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
+            total += inner * trips
         elif name in CALLBACKS:
             total += _CALLBACK_WORK
         elif name == "dot_general":
@@ -119,7 +115,7 @@ def digest(array: Any) -> Hashable:
     return array.dtype.str, array.shape, hashlib.sha1(array.tobytes()).digest()
 
 
-def _value_key(value: Any, loosely: bool) -> Hashable:
+def _value_key(value: object, loosely: bool) -> Hashable:
     if isinstance(value, Jaxpr | ClosedJaxpr):
         keys = _inner_keys.setdefault(value, {})
         if loosely not in keys:
@@ -145,7 +141,7 @@ def fingerprint(
     numbers = {v: index for index, v in enumerate([*jaxpr.constvars, *jaxpr.invars])}
     parts: list[Hashable] = [tuple(v.aval for v in numbers)]
 
-    def name(atom: Any) -> Hashable:
+    def name(atom: Var | Literal) -> Hashable:
         if isinstance(atom, Literal):
             return atom.aval, np.asarray(atom.val).tobytes()
         return numbers[atom]
@@ -177,7 +173,7 @@ def interpret(
     """
     facts = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
-    def read(atom: Any) -> Fact:
+    def read(atom: Var | Literal) -> Fact:
         return constant(atom.val) if isinstance(atom, Literal) else facts[atom]
 
     for equation in jaxpr.eqns:

@@ -12,22 +12,20 @@ import jax
 import numpy as np
 
 from gdjax.errors import Error, refuse_units
+from gdjax.storage import Record
 
 Path = tuple[str | int, ...]
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     scalar_array = isinstance(value, np.ndarray | jax.Array) and value.ndim == 0
     return isinstance(value, numbers.Number) or scalar_array
 
 
 def is_number_list(value: Any) -> bool:
     """A list or tuple of numbers, or of such lists, counts as one array."""
-    return (
-        type(value) in (list, tuple, range)
-        and len(value) > 0
-        and all(is_number(item) or is_number_list(item) for item in value)
-    )
+    listed = type(value) in (list, tuple, range) and len(value) > 0
+    return listed and all(is_number(item) or is_number_list(item) for item in value)
 
 
 def by_label(values: Any) -> Any:
@@ -36,7 +34,7 @@ def by_label(values: Any) -> Any:
     return {key: np.asarray(value) for key, value in values.items()} if labelled else values
 
 
-def real_array(value: Any, key: str, dtype: Any = np.float64) -> np.ndarray:
+def real_array(value: Any, key: str, dtype: type = np.float64) -> np.ndarray:
     """`value` as real numbers, or an error that names the argument `key`."""
     if not isinstance(value, float) and type(value) is not np.ndarray:
         refuse_units(value, key, key)
@@ -49,7 +47,7 @@ def real_array(value: Any, key: str, dtype: Any = np.float64) -> np.ndarray:
     raise Error(f"{key} must hold real numbers in rows of equal length, not {value!r:.80}.", key)
 
 
-def path_of(keys: Sequence[Any]) -> Path:
+def path_of(keys: Sequence[object]) -> Path:
     """A JAX key path as plain names and positions."""
     plain = (getattr(k, "key", getattr(k, "idx", getattr(k, "name", k))) for k in keys)
     return tuple(key if isinstance(key, int) else str(key) for key in plain)
@@ -105,18 +103,13 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        return [
-            label((*path, *entry))
-            for path, shape in zip(self.paths, self.shapes, strict=True)
-            for entry in np.ndindex(shape)
-        ]
+        leaves = zip(self.paths, self.shapes, strict=True)
+        return [label((*path, *entry)) for path, shape in leaves for entry in np.ndindex(shape)]
 
     def split(self, flat: Any) -> list[Any]:
         """The leaves of one flat vector, or of a stack of them."""
-        return [
-            flat[..., part].reshape((*flat.shape[:-1], *shape))[()]
-            for part, shape in zip(self.slices, self.shapes, strict=True)
-        ]
+        leaves = zip(self.slices, self.shapes, strict=True)
+        return [flat[..., part].reshape((*flat.shape[:-1], *shape))[()] for part, shape in leaves]
 
     def assemble(self, leaves: Sequence[Any]) -> Any:
         if self.tree is None:
@@ -143,10 +136,8 @@ class Layout:
         except (KeyError, IndexError, TypeError, ValueError) as failure:
             if isinstance(failure, Error):
                 raise
-            wanted = ", ".join(
-                f"{label(path)} of shape {('runs',) * leading + shape}"
-                for path, shape in zip(self.paths[:8], self.shapes, strict=False)
-            )
+            leaves = zip(map(label, self.paths[:8]), self.shapes, strict=False)
+            wanted = ", ".join(f"{name} of shape {('runs',) * leading + s}" for name, s in leaves)
             raise Error(f"{key} does not match the parameters: give {wanted}.", key) from None
         flat = [array.reshape(*runs, -1) for array in arrays]
         return flat[0] if len(flat) == 1 else np.concatenate(flat, axis=-1)
@@ -156,9 +147,8 @@ class Layout:
         found = []
         for own, shape, part in zip(self.paths, self.shapes, self.slices, strict=True):
             inside: Any = path[len(own) :]
-            within = len(inside) <= len(shape) and all(
-                isinstance(at, int) and at < size for at, size in zip(inside, shape, strict=False)
-            )
+            fits = (isinstance(at, int) and at < n for at, n in zip(inside, shape, strict=False))
+            within = len(inside) <= len(shape) and all(fits)
             if own[: len(path)] == path[: len(own)] and within:
                 found.append(np.arange(part.start, part.stop).reshape(shape)[inside].ravel())
         return np.concatenate(found) if found else None
@@ -168,7 +158,7 @@ class Layout:
         plain = self if self.tree is None else Layout.from_plain(self.to_plain())
         return plain.assemble(self.leaves(x))
 
-    def to_plain(self) -> dict[str, Any]:
+    def to_plain(self) -> Record:
         """The layout as JSON. A custom node's class is code, so it becomes a dict of its fields."""
 
         def describe(node: Any) -> Any:
@@ -183,7 +173,7 @@ class Layout:
         return {"paths": self.paths, "shapes": self.shapes, "tree": tree}
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "Layout":
+    def from_plain(cls, plain: Record) -> "Layout":
         def build(node: Any) -> Any:
             if not isinstance(node, dict):
                 return node

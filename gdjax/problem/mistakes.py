@@ -9,33 +9,24 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import errors
 from jax.extend.core import Jaxpr, JaxprEqn
 
 from gdjax.errors import Error
 from gdjax.problem.jaxprs import interpret
 
-_LIBRARIES = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-)
+_PACKAGE = str(Path(__file__).parents[1])
+_LIBRARIES = *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), _PACKAGE
 
-_MENDS: list[tuple[type[Exception], str]] = [
-    (
-        jax.errors.TracerBoolConversionError,
-        "branches on a parameter's value. Use jnp.where(condition, a, b) in place of `if`, "
-        "jnp.maximum in place of max(), and jax.lax.while_loop in place of `while`.",
-    ),
-    (
-        jax.errors.TracerArrayConversionError,
-        "hands a parameter to NumPy or SciPy, which JAX cannot differentiate. "
-        "Use jax.numpy (jnp.exp for numpy.exp) and jax.scipy.",
-    ),
-    (
-        jax.errors.ConcretizationTypeError,
-        "needs a parameter as a plain number, as math.exp and float() do. "
-        "Use jax.numpy (jnp.exp for math.exp).",
-    ),
-]
+_MENDS = {
+    errors.TracerBoolConversionError: "branches on a parameter's value. Use jnp.where(condition, a,"
+    " b) in place of `if`, jnp.maximum in place of max(), and jax.lax.while_loop in place of"
+    " `while`.",
+    errors.TracerArrayConversionError: "hands a parameter to NumPy or SciPy, which JAX cannot"
+    " differentiate. Use jax.numpy (jnp.exp for numpy.exp) and jax.scipy.",
+    errors.ConcretizationTypeError: "needs a parameter as a plain number, as math.exp and float()"
+    " do. Use jax.numpy (jnp.exp for math.exp).",
+}
 
 
 def is_users_file(file: str) -> bool:
@@ -56,7 +47,7 @@ def explain(failure: Exception, what: str) -> Error:
         return failure
     frames = traceback.extract_tb(failure.__traceback__)[::-1]
     line = _users_line([(frame.filename, frame.lineno or 0) for frame in frames])
-    for kind, mend in _MENDS:
+    for kind, mend in _MENDS.items():
         if isinstance(failure, kind):
             return Error(f"The {what} {mend}{line}", what)
     text = str(failure).strip()
@@ -70,7 +61,7 @@ def explain(failure: Exception, what: str) -> Error:
     return Error(f"The {what} raised {type(failure).__name__}: {text[:600]}{line}", what)
 
 
-def _whole_numbers(value: Any) -> np.ndarray | None:
+def _whole_numbers(value: object) -> np.ndarray | None:
     dtype = getattr(value, "dtype", np.dtype(type(value)))
     whole = isinstance(dtype, np.dtype) and dtype.kind in "iub" and not isinstance(value, jax.Ref)
     return np.asarray(value) if whole else None
@@ -84,10 +75,8 @@ def _check_index(equation: JaxprEqn, index: np.ndarray | None, axis: int) -> Non
     written = outside[0] - size * (outside[0] < 0)  # JAX has already wrapped a negative index
     stack = equation.source_info.traceback
     line = _users_line([(f.file_name, f.line_num) for f in stack.frames] if stack else [])
-    raise Error(
-        f"Index {written} is out of range for an axis of size {size}. "
-        f"Mend the index, or give as many parameters as the function reads.{line}"
-    )
+    cause = f"Index {written} is out of range for an axis of size {size}."
+    raise Error(f"{cause} Mend the index, or give as many parameters as the function reads.{line}")
 
 
 def _index_arithmetic(equation: JaxprEqn, known: list[np.ndarray | None]) -> np.ndarray | None:
@@ -118,7 +107,7 @@ def _index_arithmetic(equation: JaxprEqn, known: list[np.ndarray | None]) -> np.
     return None
 
 
-def check_indices(jaxpr: Jaxpr, values: Sequence[Any]) -> None:
+def check_indices(jaxpr: Jaxpr, values: Sequence[object]) -> None:
     """Refuse a constant index that is out of range, which JAX would silently clamp.
 
     `values` holds the program's inputs, with None for those that vary.

@@ -18,7 +18,7 @@ _views: dict[int, dict[int, tuple[np.ndarray, np.ndarray]]] = {}  # by thread, a
 _lock = threading.Lock()
 
 
-def _canonicalize_view(value: Any) -> Any:
+def _canonicalize_view(value: object) -> object:
     if type(value) is np.ndarray and (views := _views.get(threading.get_ident())) is not None:
         value = views.setdefault(id(value), (value, value.view()))[1]
     return _canonicalize(value)

@@ -20,7 +20,7 @@ from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
 from gdjax.problem.precision import DOUBLE, SINGLE, precision
 from gdjax.problem.program import Data, Program, trace
-from gdjax.problem.region import Region, read_region
+from gdjax.problem.region import Box, Region, read_region
 
 Traced = TypeVar("Traced", bound=tuple)  # a program, its data, and perhaps more
 
@@ -44,7 +44,7 @@ class Problem:
         return self.objective.layout
 
 
-def is_count(starts: Any) -> bool:
+def is_count(starts: object) -> bool:
     return starts is None or isinstance(starts, str) or is_number(starts)
 
 
@@ -84,7 +84,7 @@ def flatten_given(layout: Layout, value: Any, key: str, lead: int) -> np.ndarray
     return layout.flatten(value, key, lead)
 
 
-def check_inside(points: np.ndarray, bounds: tuple[Any, Any], layout: Layout, key: str) -> None:
+def check_inside(points: np.ndarray, bounds: Box, layout: Layout, key: str) -> None:
     """Refuse rows of starts that are not finite or not within the bounds."""
     if not len(points):
         raise Error(f"{key} is empty. Give at least one start.", key)
@@ -126,11 +126,15 @@ def _scalar(cost: Any) -> Any:
 
 
 def _trace_cost(
-    cost: Any, layout: Layout, args: Any, varying: Sequence[tuple[Any, np.dtype]], dtype: np.dtype
+    cost: Any,
+    layout: Layout,
+    args: Any,
+    varying: Sequence[tuple[str | int, np.dtype]],
+    dtype: np.dtype,
 ) -> tuple[Program, Data]:
     count = len(layout.shapes)
 
-    def flat_cost(*inputs: Any) -> Any:
+    def flat_cost(*inputs: jax.Array) -> jax.Array:
         x = layout.assemble(inputs[:count])
         given: dict[Any, Any] = dict(args if isinstance(args, Mapping) else enumerate(args))
         given.update(zip((name for name, _ in varying), inputs[count:], strict=True))
@@ -161,16 +165,13 @@ def _read_args(args: Any, is_formula: bool) -> Any:
             raise Error("A formula takes its args by name: args={'a': 2}.", "args")
     if not is_formula:
         return args
-    return {
-        name: value if isinstance(value, PerCell) else real_array(value, "args")[()]
-        for name, value in dict(args).items()
-    }
+    given = dict(args).items()
+    return {k: v if isinstance(v, PerCell) else real_array(v, "args")[()] for k, v in given}
 
 
 def build_problem(
     cost: Any,
     x0: Any = None,
-    *,
     args: Any = (),
     bounds: Any = None,
     starts: Any = None,
@@ -238,12 +239,11 @@ def build_problem(
     notes: tuple[str, ...] = ()
     if dtype is None and working == SINGLE:
         notes = ("The cost works only in float32, so the search ran in float32.",)
-    return Problem(
-        objective, Setup((*own, *data), low, high, None), area, start, points, title, notes
-    )
+    setup = Setup((*own, *data), low, high, None)
+    return Problem(objective, setup, area, start, points, title, notes)
 
 
-def inner_limits(limits: tuple[Any, Any], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def inner_limits(limits: Box, dtype: np.dtype) -> Box:
     """The bounds in `dtype`, rounded inward so that no run leaves the user's box."""
     if dtype == DOUBLE:
         return limits

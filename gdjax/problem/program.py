@@ -15,15 +15,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import (
-    ClosedJaxpr,
-    Jaxpr,
-    JaxprEqn,
-    Literal,
-    Var,
-    jaxpr_as_fun,
-    jaxprs_in_params,
-)
+from jax import Array, ShapeDtypeStruct
+from jax.extend import core
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from gdjax.problem import jaxprs, primitives
 from gdjax.problem.division import with_safe_division
@@ -55,8 +49,8 @@ class Program:
         self.supported: dict[Hashable, bool] = {}  # the derivatives that have been tried
 
     @cached_property
-    def function(self) -> Callable[..., list[Any]]:
-        return jaxpr_as_fun(ClosedJaxpr(jaxprs.rewritten(self.jaxpr, with_safe_division), ()))
+    def function(self) -> Callable[..., list[Array]]:
+        return core.jaxpr_as_fun(ClosedJaxpr(jaxprs.rewritten(self.jaxpr, with_safe_division), ()))
 
     @cached_property
     def text(self) -> str:
@@ -72,7 +66,7 @@ class Program:
         """One value for each input of the jaxpr; the lifted numbers travel as one last array."""
         return [*arguments[:-1], *(arguments[-1][index] for index in range(self.numbers))]
 
-    def __call__(self, *arguments: Any) -> list[Any]:
+    def __call__(self, *arguments: Any) -> list[Array]:
         return self.function(*self.spread(arguments))
 
 
@@ -81,7 +75,10 @@ _lock = threading.Lock()
 
 
 def trace(
-    function: Callable[..., Any], inputs: Sequence[Any], dtype: np.dtype, parameters: int = 0
+    function: Callable[..., object],
+    inputs: Sequence[ShapeDtypeStruct],
+    dtype: np.dtype,
+    parameters: int = 0,
 ) -> tuple[Program, Data]:
     """Trace `function(*inputs)`; `program(*inputs, *data)` then gives its flattened outputs.
 
@@ -100,12 +97,8 @@ def trace(
         aval: Any = equation.invars[at].aval
         return aval.dtype == dtype and not aval.shape and not (power and at == 1)
 
-    numbers = [
-        atom.val
-        for equation in jaxpr.eqns
-        for at, atom in enumerate(equation.invars)
-        if isinstance(atom, Literal) and lifted(equation, at)
-    ]
+    atoms = ((e, at, atom) for e in jaxpr.eqns for at, atom in enumerate(e.invars))
+    numbers = [atom.val for e, at, atom in atoms if isinstance(atom, Literal) and lifted(e, at)]
     captured = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
     data = (*captured, np.array(numbers, dtype))
     key = jaxprs.fingerprint(jaxpr, lifted)
@@ -127,11 +120,13 @@ def _may_be_stale(equation: JaxprEqn) -> bool:
     """Whether it holds a function that JAX may have traced earlier, with other captured values."""
     inner = equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
     if equation.primitive.name not in primitives.CALLS or inner is None:
-        return any(jaxprs_in_params(equation.params))
+        return any(core.jaxprs_in_params(equation.params))
     return _JAX_FOLDER not in getattr(inner, "jaxpr", inner).debug_info.func_src_info
 
 
-def _traced_anew(function: Callable[..., Any], inputs: Sequence[Any]) -> ClosedJaxpr:
+def _traced_anew(
+    function: Callable[..., object], inputs: Sequence[ShapeDtypeStruct]
+) -> ClosedJaxpr:
     # JAX keeps traces by a function's identity: hence the lambdas, and for inner ones the context.
     closed = jax.make_jaxpr(lambda *values: function(*values))(*inputs)
     if not any(map(_may_be_stale, jaxprs.equations(closed.jaxpr))):
@@ -166,10 +161,10 @@ def _lift(jaxpr: Jaxpr, lifted: Callable[[JaxprEqn, int], bool]) -> Jaxpr:
 def _derivative_key(program: Program, arguments: list[Any], parameters: int) -> Hashable:
     """Functions with different custom derivative rules trace alike; their derivatives do not."""
 
-    def total(varied: list[Any], rest: list[Any]) -> Any:
+    def total(varied: list[Array], rest: list[Array]) -> object:
         return jnp.sum(jnp.real(program(*varied, *rest)[0]))
 
-    def forward(varied: list[Any], rest: list[Any]) -> Any:
+    def forward(varied: list[Array], rest: list[Array]) -> object:
         return jax.jvp(lambda values: total(values, rest), (varied,), (varied,))
 
     derivative = forward if "custom_vjp_call" not in program.primitives else jax.grad(total)

@@ -10,8 +10,9 @@ from gdjax.errors import Error
 from gdjax.problem.bounds import entries_under, read_limits
 from gdjax.problem.layout import Layout
 
+Box = tuple[np.ndarray, np.ndarray]  # a low and a high for each parameter
 OPEN = 1e150  # a bound beyond this is a way to write an open side
-_LOG_RATIO = 1000
+_LOG_RATIO = 1000  # even draws would put next to none in the lowest decade
 _LATTICE_DIMENSIONS = 6  # beyond this, the lattice's neighbouring coordinates correlate
 _LONGEST_MIXED_LEAF = 16
 
@@ -99,7 +100,7 @@ class Region:
         bits.advance(first * len(self.low))
         return self.place(generator.random((last - first + 1, len(self.low)))[numbers - first])
 
-    def on_faces(self, seed: int, first: int, count: int, bounds: tuple[Any, Any]) -> np.ndarray:
+    def on_faces(self, seed: int, first: int, count: int, bounds: Box) -> np.ndarray:
         """Starts with some parameters at a bound, where minima have very thin basins."""
         generator = np.random.default_rng([seed, first, 0])
         size = len(self.low)
@@ -133,7 +134,7 @@ def read_region(
     region: Any,
     scale: Any,
     layout: Layout,
-    bounds: tuple[np.ndarray, np.ndarray],
+    bounds: Box,
     given: np.ndarray | None,
     drawn: bool,
 ) -> Region:
@@ -149,11 +150,9 @@ def read_region(
         least = most = np.clip(0.0, low, high)
         size = 5 * np.maximum(np.abs(least), 1)
     else:
-        least, most = (
-            np.array([(column.min(), column.max()) for column in given.T]).T
-            if len(given) > given.shape[1]
-            else (given.min(0), given.max(0))
-        )
+        by_column = len(given) > given.shape[1]  # NumPy is slow along a narrow table
+        ends = [(c.min(), c.max()) for c in given.T] if by_column else []
+        least, most = np.array(ends).T if by_column else (given.min(0), given.max(0))
         size = magnitudes(np.maximum(np.abs(least), np.abs(most)), layout)
     margin = np.where(most > least, (most - least) / 8, 2 * size)
     low = np.where(closed_low, low, least - margin)

@@ -32,10 +32,8 @@ class Animation:
         return Path(path)
 
     def _repr_html_(self) -> str:
-        return (
-            '<img alt="A descent"'
-            f' src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
-        )
+        source = f"data:image/gif;base64,{base64.b64encode(self.gif).decode()}"
+        return f'<img alt="A descent" src="{source}">'
 
 
 def _backdrop(ax: Axes, search: Result) -> list[int]:
@@ -67,15 +65,12 @@ def animate(result: Result | Fit) -> Animation:
     if frames is not None and isinstance(result, Fit):
         moments, paths, longest = result.samples()["frame_steps"], paths[:1], paths[0][0]
         fit_figures.draw_points(views[1], result)
-        views[1].update_datalim(
-            [(result.samples()["x"][0], np.nan_to_num(canvas.finite(np.real(frames[0]).flat[0])))]
-        )
+        x, curves = result.samples()["x"], canvas.finite([fit_figures.series(f)[0] for f in frames])
+        views[1].update_datalim([(x[0], np.nan_to_num(curves[0, 0]))])
         views[1].autoscale_view()
         views[1].set(xlim=views[1].get_xlim(), ylim=views[1].get_ylim())
         [fitted] = views[1].plot([], [], color=BEST, lw=2, animated=True)
-        canvas.finished(
-            views[1], fit_figures.variables(result)[0][0], result.description.data.y_name
-        )
+        fit_figures.finished(views[1], result)
     trails = [
         views[0].plot([], [], "o-", color=colour, lw=1.2, ms=7, markevery=[-1], animated=True)[0]
         for _, _, colour, _ in paths
@@ -94,10 +89,7 @@ def animate(result: Result | Fit) -> Animation:
         caption.set_text(f"step {longest[min(moment, len(longest) - 1)]}, cost {lowest:.5g}")
         figure.draw_artist(caption)
         if frames is not None:
-            fitted.set_data(
-                result.samples()["x"],
-                canvas.finite(np.real(frames[at]).reshape(len(frames[at]), -1)[:, 0]),
-            )
+            fitted.set_data(x, curves[at])
             views[1].draw_artist(fitted)
         images.append(Image.fromarray(np.asarray(screen.buffer_rgba())).convert("RGB"))
     return Animation(_as_gif(images))

@@ -7,7 +7,7 @@ from matplotlib.ticker import NullFormatter
 
 from gdjax.fitting.compare import Comparison
 from gdjax.fitting.fit import Fit
-from gdjax.report import canvas
+from gdjax.report import canvas, fit_figures
 from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
 from gdjax.report.fit_figures import draw_points, hold_view, require_curve, series, variables
 
@@ -33,9 +33,8 @@ def errors_by_model(comparison: Comparison, ax: Axes | None = None) -> Figure:
         ax.set_xticks(x[:: 1 + len(x) // 20])
     else:
         ax.set_xticks(x, [canvas.text(name) for name in table["model"]], rotation=20, ha="right")
-    return canvas.finished(
-        ax, "degree" if degrees else "model", "mean loss", "Errors by model", legend=True
-    )
+    along = "degree" if degrees else "model"
+    return canvas.finished(ax, along, "mean loss", "Errors by model", legend=True)
 
 
 def _three(comparison: Comparison) -> list[str]:
@@ -46,18 +45,13 @@ def _three(comparison: Comparison) -> list[str]:
 
 def _draw_model(ax: Axes, fit: Fit, name: str, colour: str, line: str = "-") -> None:
     label = f"{canvas.text(name)}: RMSE {fit.rmse:.4g}"
-    ax.plot(
-        fit.samples()["x"],
-        canvas.finite(series(fit.samples()["y"])[0]),
-        line,
-        label=label,
-        color=colour,
-    )
+    y = canvas.finite(series(fit.samples()["y"])[0])
+    ax.plot(fit.samples()["x"], y, line, label=label, color=colour)
 
 
 @canvas.figure_of(Comparison)
 def fits_together(comparison: Comparison, ax: Axes | None = None) -> Figure:
-    """The chosen model and its simpler rival, or a few named models, over the points."""
+    """Fitted models over the data."""
     ax, best = canvas.axes(ax), comparison.fits[comparison.best]
     require_curve(best)
     draw_points(ax, best, colour=INK)
@@ -66,18 +60,12 @@ def fits_together(comparison: Comparison, ax: Axes | None = None) -> Figure:
     for name, colour in zip(names, COLOURS[1:], strict=False):
         style = (BEST, "-") if name == comparison.best else (colour, "--")
         _draw_model(ax, comparison.fits[name], name, *style)
-    return canvas.finished(
-        ax,
-        variables(best)[0][0],
-        best.description.data.y_name,
-        "The models over the data",
-        legend=True,
-    )
+    return fit_figures.finished(ax, best, "The models over the data")
 
 
 @canvas.figure_of(Comparison)
 def fits_side_by_side(comparison: Comparison, ax: Axes | None = None) -> Figure:
-    """The simplest model, the chosen one and the most complex: underfit, right and overfit."""
+    """The chosen model beside the simplest and the most complex."""
     names = _three(comparison)
     views = canvas.panels(ax, len(names))
     for at, (view, name) in enumerate(zip(views, names, strict=True)):

@@ -138,9 +138,7 @@ def slices(result: Result | Fit, ax: Axes | None = None) -> Figure:
     views = canvas.panels(ax, len(ticks), 4 if len(ticks) > 9 else 2 if len(ticks) == 4 else 3)
     for at, view in enumerate(views):
         view.plot(ticks[at], canvas.finite(result.samples()["slice_cost"][at]), color=INK, lw=1.2)
-        view.plot(
-            *canvas.finite(np.array([result.findings.best[0][0, at], result.cost])), ms=11, **STAR
-        )
+        view.plot(*canvas.finite([result.findings.best[0][0, at], result.cost]), ms=11, **STAR)
         view.set_xscale(canvas.scale(result.samples()["log"][at]))
         view.tick_params(labelsize="x-small")
         leftmost = canvas.is_leftmost(view)

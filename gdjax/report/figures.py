@@ -3,6 +3,7 @@
 Each returns the matplotlib figure. This module is `gdjax.figures`.
 """
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,7 +15,7 @@ from gdjax.report.canvas import Drawing
 from gdjax.report.comparison_figures import errors_by_model, fits_side_by_side, fits_together
 from gdjax.report.cost_figures import contours, curve, slices, surface
 from gdjax.report.fit_figures import fit_curve, histograms, plane, predicted, profiles, stages
-from gdjax.report.run_figures import basins, cost_by_step, final_costs
+from gdjax.report.run_figures import basins, cost_by_step, final_costs, search_of, trails
 from gdjax.report.sweep_figures import heat_map, minima_along, outcomes, side_by_side, swept_axes
 from gdjax.search.result import Result
 from gdjax.shown import Shown
@@ -59,9 +60,8 @@ def _for_fit(fit: Fit) -> dict[Drawing, bool]:
 def _for_sweep(sweep: Sweep) -> dict[Drawing, bool]:
     numeric, others = swept_axes(sweep)
     moves_cost = bool(numeric) and numeric[0] in sweep.outline["cost_axes"]
-    several = sweep.best is not None and any(
-        g.get("settings", {}).get("starts") != 1 for g in sweep.outline["groups"]
-    )
+    starts = {group.get("settings", {}).get("starts") for group in sweep.outline["groups"]}
+    several = sweep.best is not None and starts != {1}
     order = [heat_map] if len(numeric) > 1 else [side_by_side] if others else []
     wanted = {
         minima_along: moves_cost and bool((sweep.table["minima"] > 0).any()),
@@ -97,3 +97,22 @@ def suitable(result: Shown) -> list[Drawing]:
 def main_figure(result: Shown, ax: Axes | None = None) -> Figure:
     """What `result.plot()` draws."""
     return suitable(result)[0](result, ax)
+
+
+def caption(drawing: Drawing, result: Shown) -> str:
+    """The first line of the figure's docstring, unless what it shows depends on the result."""
+    if (name := drawing.__name__) not in ("fit_curve", "curve", "contours", "surface"):
+        return (drawing.__doc__ or "").partition("\n")[0]
+    if name == "fit_curve" and isinstance(result, Fit):
+        low, high = result.samples()["low"], result.samples()["high"]
+        banded = (high != low)[~np.isnan(low)].any()
+        band = " with its 95% confidence band" if banded else ""
+        return f"The data, the fitted curve{band}, and the residuals."
+    assert isinstance(result, Result | Fit)
+    search = search_of(result)
+    names = " and ".join(search.layout.name(at) for at in range(min(2, search.layout.size)))
+    paths = any(len(trail.steps) > 1 for trail in trails(search))
+    paths = paths and (name != "surface" or search.layout.size == 2)
+    runs = "the descent's path" if len(search.runs) == 1 else "the paths of some runs"
+    shape = " as a surface" * (name == "surface")
+    return f"The cost over {names}{shape}{f', with {runs}' * paths}."

@@ -20,9 +20,8 @@ def variables(fit: Fit) -> list[tuple[str, np.ndarray]]:
     for name in fit.description.variables:
         values = np.real(fit.description.data.x[name])
         columns = values.reshape(len(values), -1).T
-        found += [
-            (name if len(columns) == 1 else f"{name}[{at}]", c) for at, c in enumerate(columns[:3])
-        ]
+        lone = len(columns) == 1
+        found += [(name if lone else f"{name}[{at}]", c) for at, c in enumerate(columns[:3])]
     return found
 
 
@@ -36,15 +35,11 @@ def _series_names(fit: Fit) -> list[str]:
     seen = fit.description.data
     count = min(seen.y[0].size, len(COLOURS))
     names = seen.y_name.split(", ")
-    names = (
-        names if len(names) == seen.y[0].size else [f"{seen.y_name}[{at}]" for at in range(count)]
-    )
+    if len(names) != seen.y[0].size:
+        names = [f"{seen.y_name}[{at}]" for at in range(count)]
     names = names[:count]
-    return (
-        [f"{part} {name}" for part in ("Re", "Im") for name in names]
-        if np.iscomplexobj(seen.y)
-        else names
-    )
+    parts = ("Re ", "Im ") if np.iscomplexobj(seen.y) else ("",)
+    return [part + name for part in parts for name in names]
 
 
 def require_curve(fit: Fit) -> None:
@@ -65,9 +60,7 @@ def draw_points(ax: Axes, fit: Fit, values: np.ndarray | None = None, colour: st
     columns = series(seen.y if values is None else values)
     rows = _shown_rows(columns)
     crowded, lone = len(rows) > _CROWD, len(columns) == 1
-    style: Record = (
-        {"ms": 2, "alpha": 0.4, "rasterized": True} if crowded else {"ms": 4, "alpha": 0.8}
-    )
+    style: Record = dict(ms=2, alpha=0.4, rasterized=True) if crowded else dict(ms=4, alpha=0.8)
     label = "data" if lone and values is None else None
     for at, y in enumerate(columns):
         own = colour if lone else COLOURS[at % len(COLOURS)]
@@ -75,6 +68,11 @@ def draw_points(ax: Axes, fit: Fit, values: np.ndarray | None = None, colour: st
         if label and seen.sigma is not None and not crowded:
             ax.errorbar(x, y, np.broadcast_to(seen.sigma, y.shape), fmt="none", color=own, lw=0.6)
     ax.set_xscale(canvas.scale(fit.samples()["log"]))
+
+
+def finished(ax: Axes, fit: Fit, title: str = "") -> Figure:
+    names = variables(fit)[0][0], fit.description.data.y_name
+    return canvas.finished(ax, *names, title, legend=bool(title))
 
 
 def hold_view(ax: Axes) -> None:
@@ -88,7 +86,7 @@ def fit_curve(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data, the fitted curve with its 95% confidence band, and the residuals."""
     require_curve(fit)
     main, below = canvas.panels(ax, 2, 1, heights=[3, 1])
-    samples, names = fit.samples(), _series_names(fit)
+    samples, names, data = fit.samples(), _series_names(fit), fit.description.data
     draw_points(main, fit)
     hold_view(main)
     order = np.argsort(samples["x"])
@@ -105,9 +103,7 @@ def fit_curve(fit: Fit, ax: Axes | None = None) -> Figure:
     below.axhline(0, color=INK, lw=0.8)
     main.tick_params(labelbottom=False)
     canvas.finished(below, variables(fit)[0][0], "residual")
-    return canvas.finished(
-        main, None, fit.description.data.y_name, fit.description.title, legend=True
-    )
+    return canvas.finished(main, None, data.y_name, fit.description.title, legend=True)
 
 
 @canvas.figure_of(Fit)
@@ -123,9 +119,8 @@ def plane(fit: Fit, ax: Axes | None = None) -> Figure:
     solid.scatter(*points[:, ~above], s=12, color=OTHER, label="below the fit", zorder=1)
     solid.scatter(*points[:, above], s=12, color=BEST, label="above the fit", zorder=3)
     height = canvas.finite(np.real(fit.samples()["plane"]))
-    solid.plot_surface(
-        *fit.samples()["mesh"], height, color=FAINT, alpha=0.35, zorder=2, shade=False
-    )
+    mesh = fit.samples()["mesh"]
+    solid.plot_surface(*mesh, height, color=FAINT, alpha=0.35, zorder=2, shade=False)
     solid.set_zlabel(canvas.text(seen.y_name))
     solid.set_box_aspect(None, zoom=0.9)
     return canvas.finished(solid, first, second, fit.description.title, legend=True)
@@ -133,14 +128,13 @@ def plane(fit: Fit, ax: Axes | None = None) -> Figure:
 
 @canvas.figure_of(Fit)
 def predicted(fit: Fit, ax: Axes | None = None) -> Figure:
-    """The data against the fit's predictions, for any number of variables."""
+    """The data against the fit's predictions."""
     ax, name = canvas.axes(ax), fit.description.data.y_name
     fitted = np.real(fit.samples()["fitted"]).ravel()
     y = np.real(fit.description.data.y).ravel()
     rows = _shown_rows(np.array([y, y - fitted]))
-    ax.plot(
-        canvas.finite(fitted[rows]), y[rows], "o", color=OTHER, ms=4, mew=0, alpha=0.6, label="data"
-    )
+    x = canvas.finite(fitted[rows])
+    ax.plot(x, y[rows], "o", color=OTHER, ms=4, mew=0, alpha=0.6, label="data")
     ax.axline((np.nanmean(y), np.nanmean(y)), slope=1, color=BEST, label="a perfect fit")
     return canvas.finished(ax, f"fitted {name}", name, fit.description.title, legend=True)
 
@@ -161,9 +155,7 @@ def stages(fit: Fit, ax: Axes | None = None) -> Figure:
     )
     for y, colour, style, label in shown:
         ax.plot(samples["x"], y, style, color=colour, lw=2, label=label)
-    return canvas.finished(
-        ax, variables(fit)[0][0], fit.description.data.y_name, fit.description.title, legend=True
-    )
+    return finished(ax, fit, fit.description.title)
 
 
 @canvas.figure_of(Fit)
@@ -185,10 +177,8 @@ def profiles(fit: Fit, ax: Axes | None = None) -> Figure:
         view.set_ylim(0, 2.5 * level)
         view.locator_params(nbins=4)
         view.tick_params(labelsize="x-small")
-        left = canvas.is_leftmost(view)
-        figure = canvas.finished(
-            view, fit.names[at], "rise of chi-square" if left else None, legend=at == 0
-        )
+        label = "rise of chi-square" if canvas.is_leftmost(view) else None
+        figure = canvas.finished(view, fit.names[at], label, legend=at == 0)
     return figure
 
 
@@ -202,7 +192,6 @@ def histograms(fits: Fits, ax: Axes | None = None) -> Figure:
             margin = max((high - low) / 20, 1e-9 * abs(high), 1e-300)
             view.hist(values, 40, range=(low - margin, high + margin), color=OTHER)
         view.tick_params(labelsize="x-small")
-        figure = canvas.finished(
-            view, fits.names[at], "data sets" if canvas.is_leftmost(view) else None
-        )
+        label = "data sets" if canvas.is_leftmost(view) else None
+        figure = canvas.finished(view, fits.names[at], label)
     return figure

@@ -28,9 +28,7 @@ def of_result(result: Result, table: str) -> pd.DataFrame:
         points = point_columns(names, findings.minima.x, {"kind", *rest})
         return pd.DataFrame({"kind": [minimum.kind for minimum in result.minima], **points, **rest})
     if table == "runs":
-        rest = {
-            field: getattr(result.runs, field) for field in ("cost", "steps", "status", "minimum")
-        }
+        rest = {key: getattr(result.runs, key) for key in ("cost", "steps", "status", "minimum")}
         starts = point_columns([f"start.{name}" for name in names], findings.runs.start, ())
         return pd.DataFrame({**starts, **point_columns(names, findings.runs.x, rest), **rest})
     raise Error(f"table must be 'minima' or 'runs', not {table!r}.", "table")
@@ -39,6 +37,4 @@ def of_result(result: Result, table: str) -> pd.DataFrame:
 def of_fits(fits: Fits) -> pd.DataFrame:
     rest = {field: getattr(fits, field) for field in ("rss", "rmse", "r2", "aic", "status")}
     errors = point_columns([f"stderr.{name}" for name in fits.names], fits.estimates.stderr, ())
-    return pd.DataFrame(
-        {**point_columns(fits.names, fits.estimates.values, rest), **errors, **rest}
-    )
+    return pd.DataFrame(point_columns(fits.names, fits.estimates.values, rest) | errors | rest)

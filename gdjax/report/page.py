@@ -17,6 +17,7 @@ from gdjax.experiment.sweep_result import Sweep
 from gdjax.fitting.compare import Comparison
 from gdjax.fitting.fit import Fit
 from gdjax.fitting.many import Fits
+from gdjax.report import summary_of
 from gdjax.report.privacy import without_folders
 from gdjax.report.summary import Summary
 from gdjax.report.sweep_summary import of_sweep
@@ -40,11 +41,9 @@ def _table_file(sweep: Sweep) -> markupsafe.Markup | None:
     """A sweep's whole table, for the page to carry."""
     if len(sweep) > _MOST_ROWS_CARRIED:
         return None
-    columns = {
-        name: np.array(list(map(_shareable, values)), object) if values.dtype == object else values
-        for name, values in sweep.columns.items()
-    }
-    return _encoded(storage.to_csv(columns).encode())
+    texts = (name for name, values in sweep.columns.items() if values.dtype == object)
+    shared = {name: np.fromiter(map(_shareable, sweep.columns[name]), object) for name in texts}
+    return _encoded(storage.to_csv(sweep.columns | shared).encode())
 
 
 @functools.cache
@@ -65,7 +64,6 @@ def _pictures(result: Shown) -> list[tuple[str, str, bytes]]:
     from matplotlib.figure import Figure
 
     from gdjax.report import canvas, figures
-    from gdjax.report.captions import caption
 
     pictures = []
     for drawing in figures.suitable(result):
@@ -75,7 +73,7 @@ def _pictures(result: Shown) -> list[tuple[str, str, bytes]]:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has it
             drawing(result, figure.subplots())
             figure.savefig(image, format="png", dpi=130)
-        pictures.append((caption(drawing.__name__, result), "png", image.getvalue()))
+        pictures.append((figures.caption(drawing, result), "png", image.getvalue()))
     on_a_grid = isinstance(result, Fit) and "grid_x" in result.search.samples()
     if isinstance(result, Fit) and on_a_grid and figures.stages in figures.suitable(result):
         pictures.append(("The descent, step by step.", "gif", figures.animate(result).gif))
@@ -104,7 +102,7 @@ def _is_convex(result: Shown) -> bool:
 def _page(result: Shown, pictures: list[tuple[str, str, bytes]], config: str | None) -> str:
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES]
     return _template("report.html").render(
-        summary=of_sweep(result, "table.csv") if isinstance(result, Sweep) else result.summary(),
+        summary=of_sweep(result, "table.csv") if isinstance(result, Sweep) else summary_of(result),
         table_file=_table_file(result) if isinstance(result, Sweep) else None,
         searched=not _is_convex(result),
         pictures=[(caption, kind, _encoded(image)) for caption, kind, image in pictures],

@@ -78,9 +78,8 @@ def _scatter_by_outcome(ax: Axes, result: Result, shown: np.ndarray, points: np.
         chosen = outcome == kind
         colour, name = _outcome(result, shown[chosen.argmax()])
         label = f"{name} ({chosen.mean():.0%})"
-        ax.scatter(
-            points[0, chosen], points[1, chosen], size, colour, lw=0, label=label, rasterized=True
-        )
+        x, y = points[:, chosen]
+        ax.scatter(x, y, size, colour, lw=0, label=label, rasterized=True)
     if named.size:
         ax.legend(fontsize="small", markerscale=(30 / size) ** 0.5, **canvas.BESIDE)
 

@@ -57,9 +57,8 @@ def _coverage(result: Result) -> str:
     if result.settings["starts"] == "auto":
         why = "when no new minima appeared" if effort.settled[0] else "at the budget"
         lead = f"Stopped {why}. "
-    return (
-        f"{lead}The chance that one more start finds a new one is about {percent(result.unseen)}."
-    )
+    chance = percent(result.unseen)
+    return f"{lead}The chance that one more start finds a new one is about {chance}."
 
 
 def of_result(result: Result) -> Summary:
@@ -75,9 +74,8 @@ def of_result(result: Result) -> Summary:
             rows.append([minimum.kind, *cells, ", ".join(marks)])
         more = len(result.minima) - len(rows)
         omitted = f"and {more:,} more; to_frame() lists them all" if more else ""
-        table = TextTable(
-            ["kind", *names, "cost", "share", ""], rows, frozenset({0, len(names) + 3}), omitted
-        )
+        header = ["kind", *names, "cost", "share", ""]
+        table = TextTable(header, rows, frozenset({0, len(names) + 3}), omitted)
     else:
         row = [result.status, *_coordinates(result, findings.best[0][0]), number(result.cost)]
         table = TextTable(["lowest end", *names, "cost"], [row], frozenset({0}))

@@ -1,5 +1,6 @@
 """A result in a few lines: the one structure that the terminal, notebooks and pages all show."""
 
+import operator
 import textwrap
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -23,13 +24,8 @@ class TextTable:
     def lines(self) -> list[str]:
         table = [self.header, *self.rows]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = [
-            "  ".join(
-                text.ljust(width) if at in self.words else text.rjust(width)
-                for at, (text, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in table
-        ]
+        sides = [str.ljust if at in self.words else str.rjust for at in range(len(widths))]
+        lines = ["  ".join(map(operator.call, sides, row, widths)) for row in table]
         return [f"  {line}".rstrip() for line in lines + [self.omitted] * bool(self.omitted)]
 
 
@@ -43,15 +39,11 @@ class Summary:
 
     def text(self) -> str:
         def wrapped(sentence: str, lead: str = "") -> str:
-            return textwrap.fill(
-                sentence, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead)
-            )
+            indent = " " * len(lead)
+            return textwrap.fill(sentence, _WIDTH, initial_indent=lead, subsequent_indent=indent)
 
-        blocks = [
-            [wrapped(self.verdict)],
-            *(table.lines() for table in self.tables),
-            [*map(wrapped, self.facts), *(wrapped(note, "Note: ") for note in self.notes)],
-        ]
+        last = [*map(wrapped, self.facts), *(wrapped(note, "Note: ") for note in self.notes)]
+        blocks = [[wrapped(self.verdict)], *(table.lines() for table in self.tables), last]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

@@ -15,15 +15,12 @@ from gdjax.report.canvas import BEST, COLOURS, FAILURES, OTHER
 from gdjax.search.ties import tie
 from gdjax.storage import Record
 
+Groups = list[tuple[object, pd.DataFrame]]
 _MOST_CELLS, _MOST_STARTS = 400, 400
 _OUTCOMES = {"lowest minimum": BEST, "higher minimum": OTHER, **FAILURES}
-_LABELS = {
-    "reached_lowest": "share that reached the lowest cost",
-    "converged": "share that converged",
-    "diverged": "share that diverged",
-    "median_steps": "median steps",
-    "cost": "best cost",
-}
+_LABELS = {share: f"share that {share}" for share in ("converged", "diverged")}
+_LABELS |= {"reached_lowest": "share that reached the lowest cost"}
+_LABELS |= {"median_steps": "median steps", "cost": "best cost"}
 
 
 def swept_axes(sweep: Sweep) -> tuple[list[str], list[str]]:
@@ -63,17 +60,15 @@ def _titled(title: str, sweep: Sweep, axis: str, rows: pd.DataFrame) -> str:
 
 def _is_log(values: ArrayLike) -> bool:
     values = np.unique(np.asarray(values, float))
-    return (
-        canvas.spans_decades(values, 1) and np.median(values) < 0.6 * (values[0] + values[-1]) / 2
-    )
+    crowded = np.median(values) < 0.6 * (values[0] + values[-1]) / 2
+    return canvas.spans_decades(values, 1) and crowded
 
 
 def _edges(centres: np.ndarray, log: bool) -> np.ndarray:
     values = np.log(centres) if log else np.asarray(centres, float)
     gaps = np.diff(values) if len(values) > 1 else np.ones(1)
-    edges = np.concatenate(
-        [[values[0] - gaps[0] / 2], values[:-1] + np.diff(values) / 2, [values[-1] + gaps[-1] / 2]]
-    )
+    middles = values[:-1] + np.diff(values) / 2
+    edges = np.r_[values[0] - gaps[0] / 2, middles, values[-1] + gaps[-1] / 2]
     return np.exp(edges) if log else edges
 
 
@@ -106,7 +101,7 @@ def _outcome_codes(sweep: Sweep, rows: pd.DataFrame) -> tuple[np.ndarray, np.nda
 
 @canvas.figure_of(Sweep)
 def outcomes(sweep: Sweep, ax: Axes | None = None, axis: str | None = None) -> Figure:
-    """How each start ends along one axis, such as the learning rate.
+    """How each start ends along one swept axis.
 
     With one parameter, runs stand at their starts; with more, they are sorted by outcome.
     """
@@ -161,9 +156,7 @@ def heat_map(sweep: Sweep, ax: Axes | None = None, value: str | None = None) -> 
     return canvas.finished(ax, names[0], names[1])
 
 
-def _draw_along(
-    view: Axes, groups: list[tuple[object, pd.DataFrame]], value: str, axis: str
-) -> None:
+def _draw_along(view: Axes, groups: Groups, value: str, axis: str) -> None:
     for at, (name, rows) in enumerate(groups):
         style: Record = {"color": COLOURS[at % 6], "label": canvas.text(name)}
         if rows[axis].isna().all():  # this choice has no such setting
@@ -175,9 +168,7 @@ def _draw_along(
             view.plot(line.index, canvas.finite(line), f"{marker}-", ms=4, **style)
 
 
-def _draw_in_rows(
-    view: Axes, groups: list[tuple[object, pd.DataFrame]], value: str, named: bool
-) -> None:
+def _draw_in_rows(view: Axes, groups: Groups, value: str, named: bool) -> None:
     for at, (_, rows) in enumerate(groups):
         heights = np.full(len(rows), -at)
         view.plot(canvas.finite(rows[value]), heights, "o", ms=8, color=COLOURS[at % 6])
@@ -188,7 +179,7 @@ def _draw_in_rows(
 
 @canvas.figure_of(Sweep)
 def side_by_side(sweep: Sweep, ax: Axes | None = None) -> Figure:
-    """Methods, or any other named choices, compared: along a numeric axis if there is one."""
+    """How the sweep's cells compare, along an axis of numbers if there is one."""
     numeric, others = swept_axes(sweep)
     table = sweep.table[sweep.table["converged"].notna()]
     if table["converged"].any():
@@ -218,7 +209,7 @@ def side_by_side(sweep: Sweep, ax: Axes | None = None) -> Figure:
 def minima_along(
     sweep: Sweep, ax: Axes | None = None, axis: str | None = None, parameter: int = 0
 ) -> Figure:
-    """Where the minima lie as an argument of the cost changes."""
+    """Where the minima lie as the swept value changes."""
     ax, (axis, rows) = canvas.axes(ax), _along(sweep, axis)
     name, named = "x", set()
     for cells, piece in sweep.pieces("minima.", "rows.cost", rows=rows.index):
@@ -236,6 +227,5 @@ def minima_along(
                 ax.plot(x, y, "o", color=colour, mfc=face, ms=4, label=label)
                 named.add(kind)
     ax.set_xscale(canvas.scale(_is_log(rows[axis])))
-    return canvas.finished(
-        ax, axis, name, _titled("Where the minima lie", sweep, axis, rows), legend=True
-    )
+    title = _titled("Where the minima lie", sweep, axis, rows)
+    return canvas.finished(ax, axis, name, title, legend=True)

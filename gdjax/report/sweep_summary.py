@@ -70,6 +70,5 @@ def notes(sweep: Sweep) -> list[str]:
 def of_sweep(sweep: Sweep, whole: str = "table") -> Summary:
     """`whole` is where the reader finds all rows."""
     title = f"A sweep of {sweep.settings['title']}"
-    return Summary(
-        title, _verdict(sweep), [_table(sweep, whole)], _said(sweep, "reading"), notes(sweep)
-    )
+    facts = _said(sweep, "reading")
+    return Summary(title, _verdict(sweep), [_table(sweep, whole)], facts, notes(sweep))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdjax.engine.hardware import require_memory_for_paths
 from gdjax.engine.lane import Ends
-from gdjax.engine.limits import require_memory_for_paths
 from gdjax.methods.base import Stop, default_tol, resolution
 from gdjax.problem.cells import at_cells
 from gdjax.problem.region import Region
@@ -29,6 +29,10 @@ class _Round(NamedTuple):
     @property
     def counted(self) -> slice:
         return slice(len(self.minimum) - self.starts.extra)
+
+    def columns(self) -> list[np.ndarray]:
+        every = self.starts.cell, self.ends.paths, self.starts.x, *self.ends[:4], self.minimum
+        return [column[self.counted] for column in every]
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Catalogue:
         runs = sites if isinstance(rows, slice) else rows[sites]
         unit = self.region.unit_at(x[sites])
         verdicts = self.judge(x[sites], starts.x[runs], unit, cell[runs])
-        self._follow_judge(verdicts, ends, np.flatnonzero(stopped), runs, site, unit, cell)
+        self._follow_judge(verdicts, ends, cell, runs, site)
         found = verdicts.status == Stop.CONVERGED
         new = Minima(cell[runs], *verdicts[:6]).take(found)
         known = 0 if self.minima is None else len(self.minima.cost)
@@ -110,17 +114,11 @@ class Catalogue:
         return grouping.lowest_of_each(site, cost, sites), site
 
     def _follow_judge(
-        self,
-        verdicts: Verdicts,
-        ends: Ends,
-        stopped: np.ndarray,
-        runs: np.ndarray,
-        site: np.ndarray,
-        unit: np.ndarray,
-        cell: np.ndarray,
+        self, verdicts: Verdicts, ends: Ends, cell: np.ndarray, runs: np.ndarray, site: np.ndarray
     ) -> None:
         """Deal with runs that stopped well short of where the judge then took them."""
         runner, before = self.judge.runner, ends.x[runs]
+        unit = self.region.unit_at(before)
         near = default_tol(before.dtype) ** 0.5 * resolution(before, unit, runner.method.floor)
         moved = (np.abs(verdicts.x - before) > near + verdicts.radius).any(axis=1)
         if self.own_tol:
@@ -129,7 +127,7 @@ class Catalogue:
         if runner.method.textbook:
             verdicts.status[moved & (verdicts.status != Stop.SADDLE)] = Stop.STALLED
         elif moved.any():
-            rows, site = stopped[moved[site]], site[moved[site]]
+            rows, site = np.flatnonzero(ends.status <= Stop.STALLED)[moved[site]], site[moved[site]]
             steps = ends.steps[rows] + verdicts.steps[site]
             allowed = at_cells(runner.setup.max_steps, cell[rows])
             ends.x[rows], ends.cost[rows] = verdicts.x[site], verdicts.cost[site]
@@ -137,26 +135,16 @@ class Catalogue:
 
     def findings(self, record: int, drawn: bool, automatic: bool) -> Findings:
         assert self.minima is not None
-        parts = [
-            [c[one.counted] for c in (one.starts.cell, one.ends.paths, one.starts.x, *one.ends[:4])]
-            + [one.minimum[one.counted]]
-            for one in self.history
-        ]
-        cell, paths, *columns = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        )
+        parts = [one.columns() for one in self.history]
+        joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        cell, paths, *columns = joined
         if record:
             columns.append(pad_paths(paths, columns[1], columns[2], columns[3], record))
         if self.cells > 1 and len(parts) > 1:
             order = np.argsort(cell, kind="stable")
             columns = [column[order] for column in columns]
-        extra = sum(self._by_cell(one.starts.cell[one.counted.stop :]) for one in self.history)
-        effort = Effort(
-            self.starts,
-            np.asarray(extra),
-            self.settled if automatic else np.zeros(self.cells, bool),
-            np.full(self.cells, self.region.independent_every if drawn else 1),
-        )
+        every = np.full(self.cells, self.region.independent_every if drawn else 1)
+        effort = Effort(self.starts, self.settled & automatic, every)
         return Findings(RunTable(*columns), self.minima, effort)
 
 

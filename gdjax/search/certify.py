@@ -17,6 +17,7 @@ from gdjax.methods.base import Numbers, default_tol, resolution
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.linalg import diagonal, dot, restrict, solve, times
 from gdjax.problem.objective import Objective, Setup
+from gdjax.search.grouping import generic_direction
 from gdjax.search.runner import Runner
 
 _FLOOR = 1e-4  # units; a parameter nearer to zero is placed no more finely
@@ -66,13 +67,6 @@ class _NewtonStep(NamedTuple, Generic[Numbers]):
     target: Numbers
 
 
-def generic_direction(size: int) -> np.ndarray:
-    """Entries of either sign and of size 0.5 to 1, along no axis or diagonal."""
-    fractions = np.arange(1, size + 1) * 0.6180339887 % 1
-    scrambled = (fractions * fractions * 977) % 1 - 0.5
-    return scrambled + np.where(scrambled < 0, -0.5, 0.5)
-
-
 def _held(x: Array, gradient: Array, slack: Array, blur: Array, box: Array) -> tuple[Array, Array]:
     """The parameters that press on a bound by more than `slack`, and `x` with them on it."""
     low = (x - box[0] <= blur) & (gradient > slack)
@@ -112,7 +106,7 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
     tol, eps, effort = default_tol(x.dtype), np.finfo(x.dtype).eps, _effort(objective)
 
     def look(points: np.ndarray, rows: np.ndarray | slice) -> tuple[_SecondOrder, _NewtonStep]:
-        found = runner.differentiate(_second_order, points, scale[rows], cell[rows], effort)
+        found = runner.evaluate(_second_order, points, scale[rows], cell[rows], effort, True)
         given = found, points, scale[rows], np.stack([low[rows], high[rows]], axis=1)
         return found, apply(_newton_step, given, runner.hardware)
 
@@ -232,4 +226,4 @@ def prepare(runner: Runner) -> None:
 def certify(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Certificate:
     if runner.objective.size <= LARGEST_DENSE:
         return _dense(runner, x, unit.astype(x.dtype), cell)
-    return runner.differentiate(_matrix_free, x, unit, cell, _effort(runner.objective))
+    return runner.evaluate(_matrix_free, x, unit, cell, _effort(runner.objective), True)

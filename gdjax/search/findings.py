@@ -1,5 +1,6 @@
 """What a search found, as arrays, for one cell or for many."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +31,6 @@ class Effort(NamedTuple):
     """A row a cell. The cell's runs lie together in the run table."""
 
     starts: np.ndarray
-    face_starts: np.ndarray
     settled: np.ndarray  # an automatic search stopped for want of new minima, not of budget
     independent_every: np.ndarray  # see Region
 
@@ -71,9 +71,8 @@ class Findings:
         all starts suggest. One start's worth is added: seeing none is no proof of none.
         """
         estimates, counts = [], np.append(self.counts, 0)
-        for first, last, every in zip(
-            self.run_edges, self.run_edges[1:], self.effort.independent_every, strict=False
-        ):
+        edges = itertools.pairwise(self.run_edges)
+        for (first, last), every in zip(edges, self.effort.independent_every, strict=True):
             company = counts[self.runs.minimum[first:last]]
             once, twice = np.sum(company == 1), np.sum(company == 2) / 2
             independent = company[::every] == 1
@@ -149,7 +148,7 @@ class Findings:
         zero, found = np.zeros(1, np.int32), status == Stop.CONVERGED
         minima = Minima(zero, x, cost, 0 * cost, 0 * x, flat, ~found).take(found)
         runs = RunTable(x, x, cost, zero, status, zero - ~found)
-        return cls(runs, minima, Effort(zero + 1, zero, zero == 0, zero + 1))
+        return cls(runs, minima, Effort(zero + 1, zero == 0, zero + 1))
 
     def with_earliest_best(self) -> "Findings":
         """For one cell: the earliest run that ties for the best gives the first minimum, and the
@@ -171,25 +170,17 @@ class Findings:
         first, last = self.minimum_edges[cell : cell + 2]
         table = RunTable(*(column[rows] for column in self.runs if column is not None))
         minima = self.minima.take(slice(first, last))
-        return Findings(
-            table._replace(minimum=np.maximum(table.minimum - np.int32(first), -1)),
-            minima._replace(cell=np.zeros_like(minima.cell)),
-            Effort(*(column[cell : cell + 1] for column in self.effort)),
-        )
+        table = table._replace(minimum=np.maximum(table.minimum - np.int32(first), -1))
+        effort = Effort(*(column[cell : cell + 1] for column in self.effort))
+        return Findings(table, minima._replace(cell=np.zeros_like(minima.cell)), effort)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            **storage.prefixed("runs", self.runs._asdict()),
-            **storage.prefixed("minima", self.minima._asdict() | {"presumed": None}),
-            **storage.prefixed("effort", self.effort._asdict()),
-        }
+        parts = {name: getattr(self, name)._asdict() for name in ("runs", "minima", "effort")}
+        del parts["minima"]["presumed"]
+        return {key: a for item in parts.items() for key, a in storage.prefixed(*item).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Findings":
-        return cls(
-            RunTable(**storage.under("runs", arrays)),
-            Minima(
-                **storage.under("minima", arrays), presumed=np.zeros_like(arrays["minima.flat"])
-            ),
-            Effort(**storage.under("effort", arrays)),
-        )
+        runs, minima, effort = (storage.under(k, arrays) for k in ("runs", "minima", "effort"))
+        minima["presumed"] = np.zeros_like(minima["flat"])
+        return cls(RunTable(**runs), Minima(**minima), Effort(*(effort[k] for k in Effort._fields)))

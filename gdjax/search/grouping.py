@@ -26,6 +26,12 @@ class Minima(NamedTuple):
         return Minima(*(column[rows] for column in self))
 
 
+def generic_direction(size: int) -> np.ndarray:
+    """Entries of either sign and of size 0.5 to 1, along no axis or diagonal."""
+    wave = np.cos(np.arange(1, size + 1) ** 2 * 2.4)
+    return (wave + np.sign(wave)) / 2
+
+
 def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarray) -> np.ndarray:
     """A hash of the tiny box that each point lies in: small in units and beside the point itself.
 
@@ -85,15 +91,14 @@ def _same_place_groups(points: Minima) -> np.ndarray:
     """
     size = points.x.shape[1]
     usual = np.median(points.radius, axis=0)
-    direction = (2 + np.cos(np.arange(size) ** 2 * 2.4)) / np.where(usual > 0, usual, np.inf)
+    direction = (2 + generic_direction(size)) / np.where(usual > 0, usual, np.inf)
     along, reach = points.x @ direction, points.radius @ direction
     first = np.arange(len(along))
     left, gap = np.lexsort((along, points.cell)), 1
     while gap < len(left):
         a, b = left[:-gap], left[gap:]
-        near = (points.cell[a] == points.cell[b]) & (
-            along[b] - along[a] <= 2 * (reach[a] + reach[b])
-        )
+        near = along[b] - along[a] <= 2 * (reach[a] + reach[b])
+        near &= points.cell[a] == points.cell[b]
         if not near.any():
             break
         a, b = a[near], b[near]

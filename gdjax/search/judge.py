@@ -23,6 +23,8 @@ _NUMBERS_AT_ONCE = 1 << 16  # of points; each has some thirty rays
 _FLOOR = 1e-2  # units; a parameter nearer to zero is probed no more finely
 _SHORT = 16  # a polish takes units so many times less than the probes', to stay in its basin
 _RETURNED = 20  # a kicked run is back when it is so many times nearer than the kick was long
+# Of the ends and cells that derivatives could not settle, which are no minima after all.
+Veto = Callable[[Runner, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Verdicts(NamedTuple):
@@ -42,8 +44,7 @@ class Verdicts(NamedTuple):
 class Judge:
     runner: Runner
     escape: bool  # a run on a saddle leaves it and goes on
-    # Of the ends and cells that derivatives could not settle, which are no minima after all.
-    runs_off: Callable[[Runner, np.ndarray, np.ndarray], np.ndarray] | None = None
+    veto: Veto | None = None
     strict: bool = False  # it presumes nothing, and kicks each point that is not proven isolated
 
     def __call__(
@@ -61,8 +62,8 @@ class Judge:
             verdicts.status[waiting[case.level[waiting]]] = Stop.STALLED
             case.settle(waiting[~case.level[waiting]], may_follow=False)
         doubtful = np.flatnonzero((verdicts.status == Stop.CONVERGED) & ~case.regular)
-        if self.runs_off is not None and doubtful.size:
-            lost = self.runs_off(self.runner, verdicts.x[doubtful], cell[doubtful])
+        if self.veto is not None and doubtful.size:
+            lost = self.veto(self.runner, verdicts.x[doubtful], cell[doubtful])
             verdicts.status[doubtful[lost]] = Stop.DIVERGED
         return verdicts
 
@@ -82,10 +83,9 @@ class _Examination:
         # A level point has no slope and no curvature at all.
         self.polished, self.regular, self.level, flat, presumed = np.zeros((5, count), bool)
         self.leader = np.full(count, -1)
-        self.verdicts = Verdicts(
-            *(x.copy(), np.empty(count, x.dtype), np.zeros(count), np.zeros(x.shape)),
-            *(flat, presumed, np.full(count, Stop.RUNNING, np.int8), np.zeros(count, np.int32)),
-        )
+        numbers = x.copy(), np.empty(count, x.dtype), np.zeros(count), np.zeros(x.shape)
+        status, steps = np.full(count, Stop.RUNNING, np.int8), np.zeros(count, np.int32)
+        self.verdicts = Verdicts(*numbers, flat, presumed, status, steps)
 
     def settle(self, rows: np.ndarray, may_follow: bool) -> None:
         status, batch = self.verdicts.status, max(1, _NUMBERS_AT_ONCE // self.start.shape[1])
@@ -130,10 +130,8 @@ class _Examination:
     def _probe(
         self, rows: np.ndarray, found: Certificate, size: np.ndarray, travel: np.ndarray
     ) -> None:
-        verdicts, rays = (
-            self.verdicts,
-            probes.scan(self.runner, found, size, travel, self.cell[rows]),
-        )
+        verdicts = self.verdicts
+        rays = probes.scan(self.runner, found, size, travel, self.cell[rows])
         verdicts.margin[rows] = rays.margin
         lower, clearly, downhill = rays.lower.copy(), rays.lower, rays.downhill
         verdicts.status[rows[~lower & rays.unbounded]] = Stop.DIVERGED
@@ -166,10 +164,8 @@ class _Examination:
         x, size, (count, each, _) = verdicts.x[rows, None], size[:, None], kicks.shape
         length, nearest = np.abs((kicks - x) / size).max(axis=2), probes.nearest(x.dtype)
         unit = np.clip(_SHORT * length, _SHORT * nearest, 1)[..., None] * size
-        flat_kicks = kicks.reshape(count * each, -1)
-        ends = self.runner.polish(
-            flat_kicks, unit.reshape(flat_kicks.shape), self.cell[rows].repeat(each)
-        )
+        each_kick, cell = kicks.reshape(count * each, -1), self.cell[rows].repeat(each)
+        ends = self.runner.polish(each_kick, unit.reshape(count * each, -1), cell)
         landed, cost = ends.x.reshape(kicks.shape), verdicts.cost[rows, None]
         change = np.nan_to_num(ends.cost.reshape(count, each) - cost, nan=np.inf)
         away = np.abs((landed - x) / size).max(axis=2)

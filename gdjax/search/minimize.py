@@ -5,7 +5,7 @@ from typing import Any
 from gdjax.interrupts import interruptible
 from gdjax.problem.problem import build_problem
 from gdjax.progress import Progress
-from gdjax.search.options import Options
+from gdjax.search.options import OPTION_NAMES, Options
 from gdjax.search.plan import Plan
 from gdjax.search.result import Result
 
@@ -62,29 +62,9 @@ def minimize(
     >>> [(m.kind, round(float(m.x["x"]), 4)) for m in result.minima]
     [('global', 3.783), ('local', -3.4832)]
     """
-    options = Options.checked(
-        starts=starts,
-        method=method,
-        learning_rate=learning_rate,
-        max_steps=max_steps,
-        tol=tol,
-        step_tol=step_tol,
-        seed=seed,
-        record=record,
-        dtype=dtype,
-        device=device,
-        progress=progress,
-    )
-    problem = build_problem(
-        cost,
-        x0,
-        args=args,
-        bounds=bounds,
-        starts=starts,
-        region=region,
-        scale=scale,
-        dtype=options.dtype,
-    )
+    given = locals()
+    options = Options.checked(**{name: given[name] for name in OPTION_NAMES})
+    problem = build_problem(cost, x0, args, bounds, starts, region, scale, options.dtype)
     plan = Plan.of(problem, options)
     with Progress(options.progress) as bar:
         return Result.of(plan, plan.search(plan.runner(progress=bar)))

@@ -36,7 +36,7 @@ def real_number(value: Any, key: str, zero: bool = False) -> float:
     return float(value)
 
 
-def _dtype(dtype: Any) -> np.dtype:
+def _dtype(dtype: str) -> np.dtype:
     try:
         if np.dtype(dtype) in (np.float32, np.float64):
             return np.dtype(dtype)

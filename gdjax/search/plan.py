@@ -1,19 +1,18 @@
 """A problem and its options, made ready to search."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
 from gdjax.engine.compiled import meanwhile
-from gdjax.engine.hardware import Hardware, find_devices
-from gdjax.engine.limits import require_memory
+from gdjax.engine.hardware import Hardware, find_devices, require_memory
 from gdjax.methods.base import default_tol
 from gdjax.methods.choice import ChosenMethod, choose, read_method
 from gdjax.methods.first_order import FirstOrder
-from gdjax.problem.cells import PerCell, select
+from gdjax.problem.cells import PerCell
 from gdjax.problem.precision import precision
 from gdjax.problem.problem import Problem
 from gdjax.progress import Progress
@@ -21,7 +20,7 @@ from gdjax.search import certify
 from gdjax.search.budget import Budget
 from gdjax.search.catalogue import Catalogue
 from gdjax.search.findings import Findings
-from gdjax.search.judge import Judge
+from gdjax.search.judge import Judge, Veto
 from gdjax.search.loop import Proposer, once, search
 from gdjax.search.options import Options
 from gdjax.search.proposers import FIRST_ROUND, Draws, in_each_cell
@@ -44,14 +43,13 @@ class Plan:
     devices: tuple[jax.Device, ...]
 
     @classmethod
-    def of(cls, problem: Problem, options: Options, fitting: bool = False) -> "Plan":
+    def of(cls, problem: Problem, options: Options) -> "Plan":
         objective, setup = problem.objective, problem.setup
         dtype, steps = objective.dtype, options.max_steps
         bounded = bool(np.isfinite(setup.low).any() or np.isfinite(setup.high).any())
         length = FirstOrder.DEFAULT_STEPS if steps is None else steps
         with precision(dtype):
-            asked = options.method, options.learning_rate, length
-            choice = choose(*asked, objective.layout, dtype, bounded, fitting)
+            choice = choose(options.method, options.learning_rate, length, objective, bounded)
         steps = choice.method.default_max_steps(objective.size) if steps is None else steps
         setup = setup._replace(
             tol=_typed(default_tol(dtype) if options.tol is None else options.tol, dtype),
@@ -84,15 +82,11 @@ class Plan:
         hardware = Hardware(self.devices, batched, progress, cells > 1, brief)
         return Runner(problem.objective, problem.setup, self.choice.method, hardware)
 
-    def search(
-        self,
-        runner: Runner,
-        cells: range = range(1),
-        runs_off: Callable[[Runner, np.ndarray, np.ndarray], np.ndarray] | None = None,
-    ) -> Findings:
-        """The minima of some of the plan's cells. For `runs_off`, see `Judge`."""
+    def search(self, runner: Runner, cells: range = range(1), veto: Veto | None = None) -> Findings:
+        """The minima of some of the plan's cells."""
         problem, options, each = self.problem, self.options, np.arange(len(cells))
-        setup = select(problem.setup, slice(cells.start, cells.stop))
+        whole, some = problem.setup, slice(cells.start, cells.stop)
+        setup = jax.tree.map(lambda v: PerCell(v.cells[some]) if type(v) is PerCell else v, whole)
         budget = None if self.starts else Budget(np.zeros(len(cells)))
         runner = replace(runner, setup=setup, budget=budget)
         given = problem.x0 if problem.starts is None and options.starts is None else problem.starts
@@ -103,7 +97,7 @@ class Plan:
         elif self.starts:
             propose = once(draws.starts(0, self.starts, each))
         own_tol = options.tol is not None or options.step_tol is not None
-        judge = Judge(runner, self.choice.automatic, runs_off)
+        judge = Judge(runner, self.choice.automatic, veto)
         empty = Catalogue(judge, problem.region, len(cells), own_tol)
         with np.errstate(all="ignore"), meanwhile(functools.partial(certify.prepare, runner)):
             catalogue = search(runner, propose, empty, options.record)

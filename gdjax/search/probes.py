@@ -7,6 +7,7 @@ import numpy as np
 from gdjax.methods.base import default_tol
 from gdjax.problem.region import OPEN
 from gdjax.search.certify import Certificate
+from gdjax.search.grouping import generic_direction
 from gdjax.search.runner import Runner
 
 _SOFT_RAYS, _AXIS_RAYS = 4, 8  # more seldom show anything that these do not
@@ -56,16 +57,12 @@ def spectrum(found: Certificate, size: np.ndarray) -> Spectrum:
     own = np.abs(np.diagonal(scaled, axis1=1, axis2=2))
     peak = np.abs(scaled).max(axis=(1, 2))
     scaled /= np.where(peak > 0, peak, 1)[:, None, None]
-    values, vectors = np.linalg.eigh(
-        scaled + np.eye(parameters) * (2 * parameters * ~free)[:, None]
-    )
+    stiff = np.eye(parameters) * (2 * parameters * ~free)[:, None]  # so held ones come last
+    values, vectors = np.linalg.eigh(scaled + stiff)
     least = _SINGULAR * default_tol(found.x.dtype)
-    return Spectrum(
-        vectors.transpose(0, 2, 1)[:, :_SOFT_RAYS],
-        np.argsort(np.where(free, own, np.inf), axis=1, kind="stable")[:, :_AXIS_RAYS],
-        values[:, 0] < -least,
-        np.abs(values[:, 0]) <= least,
-    )
+    soft, lowest = vectors.transpose(0, 2, 1)[:, :_SOFT_RAYS], values[:, 0]
+    axes = np.argsort(np.where(free, own, np.inf), axis=1, kind="stable")[:, :_AXIS_RAYS]
+    return Spectrum(soft, axes, lowest < -least, np.abs(lowest) <= least)
 
 
 def nearest(dtype: np.dtype) -> float:
@@ -73,15 +70,10 @@ def nearest(dtype: np.dtype) -> float:
     return default_tol(dtype) ** 0.75
 
 
-def mixed_direction(size: int) -> np.ndarray:
-    """Along no axis or diagonal."""
-    return np.cos(np.arange(1, size + 1) ** 2 * 2.4)
-
-
 def _rays(found: Certificate, shape: Spectrum, size: np.ndarray, travel: np.ndarray) -> np.ndarray:
     """(point, side, line, parameter). The first two lines are those to kick along."""
     count, parameters = size.shape
-    generic = np.broadcast_to(mixed_direction(parameters), size.shape)
+    generic = np.broadcast_to(generic_direction(parameters), size.shape)
     axes = shape.axes[..., None] == np.arange(parameters)
     slope = np.where(found.free, found.gradient, 0) * (size / found.scale)
     others = np.stack([generic, slope, travel / size], axis=1)
@@ -160,8 +152,7 @@ def scan(
     lines = shape.axes.shape[1]
     for at in range(lines):
         rows = np.flatnonzero(level[:, :, at - lines].all(axis=1) & ~lower)
-        axis, box = shape.axes[rows, at], (low[rows], high[rows])
-        lowest, better = _on_grid(runner, x[rows], axis, box, size[rows], cell[rows])
+        lowest, better = _on_grid(runner, x[rows], shape.axes[rows, at], size[rows], cell[rows])
         hit = lowest < cost[rows] - slight[rows, 0, 0, 0]
         lower[rows[hit]], downhill[rows[hit]] = True, better[hit]
 
@@ -178,21 +169,15 @@ def scan(
     shrink = ratio ** (np.log(_POLISHED) / np.log(_GROWTH))
     least = noise + largest(np.where(jumps, 0, rises[..., 0] * shrink))
     least = np.minimum(least, margin) if found.x.dtype == np.float64 else margin
-    return Rays(
-        lower, np.clip(downhill, low, high), asymptote | pole, undecided, margin, least, kicks
-    )
+    downhill = np.clip(downhill, low, high)
+    return Rays(lower, downhill, asymptote | pole, undecided, margin, least, kicks)
 
 
 def _on_grid(
-    runner: Runner,
-    x: np.ndarray,
-    axis: np.ndarray,
-    bounds: tuple[np.ndarray, np.ndarray],
-    size: np.ndarray,
-    cell: np.ndarray,
+    runner: Runner, x: np.ndarray, axis: np.ndarray, size: np.ndarray, cell: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lowest cost and point on a coarse grid along one axis, through zero and the box."""
-    reach = np.abs(x) + _GRID_REACH * size
+    reach, bounds = np.abs(x) + _GRID_REACH * size, runner.bounds(cell).astype(float)
     low = np.where(bounds[0] > -OPEN, bounds[0], np.minimum(-reach, bounds[1]))
     high = np.where(bounds[1] < OPEN, bounds[1], np.maximum(reach, bounds[0]))
     grid = np.linspace(low, high, _GRID_POINTS, axis=1)

@@ -19,11 +19,8 @@ _FACES_EVERY = 4  # drawn starts
 
 
 def in_each_cell(problem: Problem, x: np.ndarray, cells: np.ndarray) -> Starts:
-    x, cell = (
-        (x, np.broadcast_to(cells, len(x)))
-        if len(cells) == 1
-        else (np.tile(x, (len(cells), 1)), np.repeat(cells, len(x)))
-    )
+    cell = np.broadcast_to(cells, len(x)) if len(cells) == 1 else np.repeat(cells, len(x))
+    x = x if len(cells) == 1 else np.tile(x, (len(cells), 1))
     return Starts(x, problem.region.unit_of_runs(x, problem.layout), cell)
 
 

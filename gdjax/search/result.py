@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,16 +12,14 @@ import numpy as np
 from gdjax import storage
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
-from gdjax.search import notes
+from gdjax.search import notes, samples
 from gdjax.search.findings import Findings, RunTable
 from gdjax.search.plan import Plan
 from gdjax.shown import Shown
-from gdjax.storage import Record
+from gdjax.storage import Arrays, Record
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from gdjax.report.summary import Summary
 
 _MOST_NUMBERS_IN_JSON = 100_000
 
@@ -71,7 +69,7 @@ class Result(Shown):
         layout: Layout,
         bounds: np.ndarray,
         describe: Callable[[], tuple[Record, list[str]]],
-        sample: Callable[[], dict[str, np.ndarray]],
+        sample: Callable[[], Arrays],
         unseen: float | None = None,
     ) -> None:
         self.findings, self.layout, self.bounds = findings, layout, bounds
@@ -86,28 +84,15 @@ class Result(Shown):
     def of(cls, plan: Plan, findings: Findings) -> "Result":
         def describe() -> tuple[Record, list[str]]:
             settings = plan.settings()
-            return settings, notes.about_problem(plan.problem, settings)
+            return settings, list(notes.about_problem(plan.problem, settings))
 
-        def sample() -> dict[str, np.ndarray]:
-            from gdjax.search import samples
-
-            return samples.sample(plan, findings)
-
-        setup = plan.problem.setup
-        return cls(
-            findings, plan.problem.layout, np.array([setup.low, setup.high]), describe, sample
-        )
+        setup, sample = plan.problem.setup, functools.partial(samples.sample, plan, findings)
+        return cls(findings, plan.problem.layout, np.array(setup[1:3]), describe, sample)
 
     def __reduce__(self) -> tuple[object, ...]:
         """With its samples in place of the cost, as when it is saved."""
-        described, samples = self._describe(), self.samples()
-        kept = functools.partial(operator.getitem, [described], 0), samples.copy
+        kept = functools.partial(operator.getitem, [self._describe()], 0), self.samples().copy
         return Result, (self.findings, self.layout, self.bounds, *kept, self._unseen)
-
-    def summary(self) -> "Summary":
-        from gdjax.report.search_summary import of_result
-
-        return of_result(self)
 
     @property
     def success(self) -> bool:
@@ -132,18 +117,12 @@ class Result(Shown):
     def minima(self) -> list[Minimum]:
         """The distinct minima, best first."""
         findings = self.findings
-        return [
-            Minimum(
-                self.layout.unflatten(findings.minima.x[at]),
-                findings.minima.cost[at],
-                "global" if findings.is_global[at] else "local",
-                bool(self._at_bound[at].any()),
-                bool(findings.minima.flat[at]),
-                count,
-                count / len(findings.runs.cost),
-            )
-            for at, count in enumerate(findings.counts.tolist())
-        ]
+        minima, counts = findings.minima, findings.counts
+        kinds = np.where(findings.is_global, "global", "local")
+        shares = counts / len(findings.runs.cost)
+        rest = kinds, self._at_bound.any(axis=1), minima.flat, counts, shares
+        points = map(self.layout.unflatten, minima.x)
+        return list(map(Minimum, points, minima.cost, *(np.array(part).tolist() for part in rest)))
 
     @property
     def endings(self) -> dict[str, int]:
@@ -157,7 +136,7 @@ class Result(Shown):
 
     @property
     def run_notes(self) -> list[str]:
-        return notes.about_runs(self.findings, self.settings)
+        return list(notes.about_runs(self.findings, self.settings))
 
     @property
     def problem_notes(self) -> list[str]:
@@ -166,11 +145,8 @@ class Result(Shown):
     @property
     def notes(self) -> list[str]:
         """What to doubt, and what to try next."""
-        return [
-            *self.run_notes,
-            *notes.about_minima(self.findings, self.settings, self.layout, self._at_bound),
-            *self.problem_notes,
-        ]
+        about = notes.about_minima(self.findings, self.settings, self.layout, self._at_bound)
+        return [*self.run_notes, *about, *self.problem_notes]
 
     def to_frame(self, table: str = "minima") -> "pd.DataFrame":
         """A row a minimum, or with `table="runs"` a row a run."""
@@ -186,29 +162,21 @@ class Result(Shown):
         return {
             "type": "minimize",
             "x": plain(self.x) if size <= _MOST_NUMBERS_IN_JSON else None,
-            "cost": self.cost,
-            "status": self.status,
-            "success": self.success,
-            "unseen": self.unseen,
+            **{key: getattr(self, key) for key in ("cost", "status", "success", "unseen")},
             "minima": [{**vars(minimum), "x": plain(minimum.x)} for minimum in listed],
-            "endings": self.endings,
-            "notes": self.notes,
-            "settings": self.settings,
-            "problem_notes": self.problem_notes,
+            **{
+                key: getattr(self, key) for key in ("endings", "notes", "settings", "problem_notes")
+            },
             "layout": self.layout.to_plain(),
         }
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> Arrays:
         samples = storage.prefixed("samples", self.samples())
         return {**self.findings.to_arrays(), "bounds": self.bounds, **samples}
 
     @classmethod
-    def from_stored(cls, record: Record, arrays: Mapping[str, np.ndarray]) -> "Result":
-        return cls(
-            Findings.from_arrays(arrays),
-            Layout.from_plain(record["layout"]),
-            arrays["bounds"],
-            lambda: (record["settings"], record["problem_notes"]),
-            lambda: storage.under("samples", arrays),
-            record["unseen"],
-        )
+    def from_stored(cls, record: Record, arrays: Arrays) -> "Result":
+        parts = Findings.from_arrays(arrays), Layout.from_plain(record["layout"]), arrays["bounds"]
+        described = record["settings"], record["problem_notes"]
+        sampled = storage.under("samples", arrays)
+        return cls(*parts, lambda: described, lambda: sampled, record["unseen"])

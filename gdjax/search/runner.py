@@ -1,15 +1,14 @@
 """An objective, its inputs, a method and some hardware: all that a search asks of the engine."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
 import jax
 import numpy as np
 from jax import Array
 
 from gdjax.engine.descend import descend
-from gdjax.engine.evaluate import evaluate
+from gdjax.engine.evaluate import AtPoint, Found, evaluate
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import Ends
@@ -21,7 +20,6 @@ from gdjax.problem.objective import Cost, Objective, Setup
 from gdjax.progress import Progress
 from gdjax.search.budget import Budget, affordable
 
-Found = TypeVar("Found")
 _UNLIMITED = np.int32(2**31 - 1)
 _POLISH_STEPS = 2000  # a kink takes hundreds
 _STRAGGLER_SHARE, _FEWEST_TRIALS = 1 / 64, 200  # of the budget, for one polish; and at least
@@ -112,34 +110,27 @@ class Runner(Generic[Cost]):
 
     def evaluate(
         self,
-        function: Callable[[Cost, Array, Setup], Found],
+        function: AtPoint[Cost, Found],
         points: np.ndarray,
         unit: np.ndarray | float,
         cell: np.ndarray,
         effort: int = 1,
+        derivative: bool = False,
     ) -> Found:
-        """`function` at each point, which takes as long as `effort` costs."""
+        """`function` at each point, which takes as long as `effort` costs.
+
+        With `derivative`, its first two outputs are a value and the derivative of that.
+        """
         if self.budget is not None:
             work = effort * self.objective.operations + _HOST_WORK * self.objective.size
             self.budget.charge(cell, work)
-        return evaluate(function, *self._inputs(), points, unit, cell, self.hardware, effort)
-
-    def differentiate(
-        self,
-        function: Callable[[Cost, Array, Setup], Found],
-        points: np.ndarray,
-        unit: np.ndarray | float,
-        cell: np.ndarray,
-        effort: int = 1,
-    ) -> Found:
-        """`evaluate`, for a function whose first two outputs are a value and its derivative."""
-        found = self.evaluate(function, points, unit, cell, effort)
-        if (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
+        found = evaluate(function, *self._inputs(), points, unit, cell, self.hardware, effort)
+        if derivative and (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
             again = points[stuck], np.broadcast_to(unit, points.shape)[stuck], cell[stuck]
             put_rows(found, stuck, self._on_differences().evaluate(function, *again, effort))
         return found
 
-    def prepare(self, function: Callable[[Cost, Array, Setup], object], effort: int = 1) -> None:
+    def prepare(self, function: AtPoint, effort: int = 1) -> None:
         """Compile `function` for a few points."""
         none = np.empty((0, self.objective.size))
         evaluate(function, *self._inputs(), none, 1.0, np.empty(0, int), self.hardware, effort)

@@ -81,9 +81,8 @@ def sample(plan: Plan, findings: Findings) -> dict[str, np.ndarray]:
     """Slices through the best point; a grid over the first two parameters; and a few paths."""
     runner = plan.runner()
     size, best = runner.objective.size, findings.best[0][0]
-    most = affordable(
-        runner.objective.operations + _HOST_WORK * size, _SHARE, _FEWEST_TICKS**2, _TICKS**2
-    )
+    work = runner.objective.operations + _HOST_WORK * size
+    most = affordable(work, _SHARE, _FEWEST_TICKS**2, _TICKS**2)
     with np.errstate(all="ignore"):
         samples = _paths(plan, runner, findings)
         runner = replace(runner, hardware=replace(runner.hardware, batched=True))
@@ -102,9 +101,8 @@ def sample(plan: Plan, findings: Findings) -> dict[str, np.ndarray]:
         sliced = range(min(size, _SLICES))
         count = min(most // len(sliced), _CURVE_TICKS if size == 1 else _TICKS)
         ticks, values = zip(*(costs([axis], count) for axis in sliced), strict=True)
-        samples.update(
-            slice_x=np.concatenate(ticks), slice_cost=np.stack(values), log=log[:_SLICES]
-        )
+        samples.update(slice_x=np.concatenate(ticks), slice_cost=np.stack(values))
+        samples["log"] = log[:_SLICES]
         if 2 <= size <= _SLICES:
             samples["grid_x"], samples["grid_cost"] = costs([0, 1], int(most**0.5))
     return samples

@@ -72,11 +72,8 @@ def to_numbers(
         raise _unreadable(filled, where)
     mark = fitting[0]
     if len(kinds := {text[-1] == "%": i for i, text in filled.items()}) == 2:
-        raise Error(
-            f"{where(kinds[False])}: {filled[kinds[False]]!r} has no % sign, and others have. "
-            "Write all in one way.",
-            "data",
-        )
+        cause = f"{where(kinds[False])}: {filled[kinds[False]]!r} has no % sign, and others have."
+        raise Error(f"{cause} Write all in one way.", "data")
     if len(fitting) == 2:
         marked = [i for i, text in filled.items() if "," in text or "." in text]
         if marked:

@@ -42,11 +42,8 @@ def _headed(block: Block, longest: bool, wanted: Collection[str], usual: set[str
     def merit(choice: Choice) -> tuple[int, int, int]:
         _, row, plausible = choice.header
         prose = row is not None and row.comment and not plausible
-        return (
-            0 if prose else choice.hits(wanted),
-            choice.hits(usual, loosely=False) if row and plausible else 0,
-            plausible,
-        )
+        exact = choice.hits(usual, loosely=False) if row and plausible else 0
+        return 0 if prose else choice.hits(wanted), exact, plausible
 
     headers = block.headers()
     if not longest or any(header.plausible > NO_HEADER for header in headers):

@@ -68,29 +68,21 @@ def _dates(texts: pd.Series, where: Callable[[int], str]) -> pd.Series:
         return iso if iso.count() == texts.count() else read(format="mixed")
     first, second = (pd.to_numeric(numeric[at]) > 12 for at in (0, 2))
     if first.any() and second.any():
-        raise Error(
-            f"{where(second.idxmax())}: {texts[second.idxmax()]!r} has the month first, and "
-            f"{texts[first.idxmax()]!r} the day. Write dates as 2024-01-31.",
-            "data",
-        )
+        day = f"{texts[first.idxmax()]!r} the day. Write dates as 2024-01-31."
+        at = second.idxmax()
+        raise Error(f"{where(at)}: {texts[at]!r} has the month first, and {day}", "data")
     day_first = first.any() or (not second.any() and (numeric[1] == ".").all())
     times = read(format="mixed", dayfirst=bool(day_first))
     if not day_first and not second.any() and len(numeric.drop_duplicates()) > 1:
         at = numeric.index[0]
-        raise Error(
-            f"{where(at)}: in dates like {texts[at]!r}, day and month are ambiguous. Write them as"
-            " 2024-01-31.",
-            "data",
-        )
+        cause = f"{where(at)}: in dates like {texts[at]!r}, day and month are ambiguous."
+        raise Error(f"{cause} Write them as 2024-01-31.", "data")
     if texts.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d(?!\d)").all():
         span, other = (t.max() - t.min() for t in (times, read(format="mixed", yearfirst=True)))
         if span > 50 * 365 * _DAY or other < span / 2:
             at = numeric.index[0]
-            raise Error(
-                f"{where(at)}: in dates like {texts[at]!r}, the year is ambiguous. Write them as"
-                " 2024-01-31.",
-                "data",
-            )
+            cause = f"{where(at)}: in dates like {texts[at]!r}, the year is ambiguous."
+            raise Error(f"{cause} Write them as 2024-01-31.", "data")
     return times
 
 

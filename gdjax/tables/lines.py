@@ -32,9 +32,8 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, text: str, separator: str) -> "Row":
-        comment = bool(_COMMENT.match(text)) and not text.lstrip().startswith(
-            separator.strip() or "\n"
-        )
+        empty_first = text.lstrip().startswith(separator.strip() or "\n")
+        comment = bool(_COMMENT.match(text)) and not empty_first
         if separator == " ":
             cells = [word.strip('"') for word in _WORD.findall(text)]
         elif '"' in text and len(text) < csv.field_size_limit():
@@ -182,9 +181,8 @@ class Lines:
                     **({"float_precision": "round_trip"} if old else {}),
                 )
         except pd.errors.ParserWarning:  # it would drop the last columns
-            raise Error(
-                f"row {lines[0] + 1} has a cell with a space in it, as in 2.5 (1). Quote the cell."
-            ) from None
+            cause = f"row {lines[0] + 1} has a cell with a space in it, as in 2.5 (1)."
+            raise Error(f"{cause} Quote the cell.") from None
         except (ValueError, OverflowError) as failure:
             raise Error(f"its rows cannot be told apart ({str(failure).strip()}).") from None
         if len(frame) != len(lines):

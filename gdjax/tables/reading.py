@@ -107,12 +107,9 @@ class Source:
         own = [name for name, _ in self.content]
         has_x = any(matching_names(name, own) for name in {*likely} - {*wanted, "y"})
         lacking = [n for n in [*wanted, *(() if has_x else likely)] if not matching_names(n, own)]
-        index = [
-            (name, cells)
-            for name, cells in self.index
-            if name not in own
-            and (len(own) == 1 or any(matching_names(n, [name]) for n in lacking))
-        ]
+        index = [(name, cells) for name, cells in self.index if name not in own]
+        asked = {name for name, _ in index if any(matching_names(n, [name]) for n in lacking)}
+        index = [(name, cells) for name, cells in index if len(own) == 1 or name in asked]
         names, columns = map(list, zip(*index, *self.content, strict=True))
         return Table(self.label, names, columns, np.arange(len(columns[0])))
 
@@ -136,9 +133,7 @@ class Source:
 
         best = max(tables, key=hits)
         rivals = [sheet for sheet in tables if sheet != best and hits(sheet) == hits(best)]
-        doubts = [
-            f"The sheet {sheet!r} holds another table, which was not read." for sheet in rivals[:1]
-        ]
+        doubts = [f"The sheet {n!r} holds another table, which was not read." for n in rivals[:1]]
         doubts += [f"A sheet could not be read: {failure}" for failure in failures[:1]]
         table = replace(tables[best], doubts=(*tables[best].doubts, *doubts))
         return replace(table, sheet=best) if len(sheets) > 1 else table
@@ -160,9 +155,8 @@ class Source:
         if header.row is None:
             hint = f" No header was found: row {data[0] + 1} holds values, so it is data."
         unread = ", ".join(f"{b.solid[0] + 1} to {b.solid[-1] + 1}" for b in others[:3])
-        doubts: tuple[str, ...] = (
-            f"Lines {unread} hold another table, which was not read.",
-        ) * bool(others)
+        doubts: tuple[str, ...] = (f"Lines {unread} hold another table, which was not read.",)
+        doubts *= bool(others)
         if header.row and header.row.kinds[:2] == "nn" and lines.row(header.line).cells[0] == "0":
             doubts += (f"Line {header.line + 1} was taken for the header that pandas writes.",)
         semicolons, headed = lines.separator == ";", header.row is not None

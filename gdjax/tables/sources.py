@@ -98,9 +98,8 @@ def from_file(source: str | os.PathLike[str]) -> dict[str, Lines] | Columns:
     # A fixed order, after any byte order mark: statistical detectors misjudge columns of digits.
     decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if decoded is None or "\0" in decoded:
-        raise Error(
-            "it is a binary file, or in an unknown encoding. Save it as UTF-8 CSV or .xlsx."
-        )
+        cause = "it is a binary file, or in an unknown encoding."
+        raise Error(f"{cause} Save it as UTF-8 CSV or .xlsx.")
     if re.match(r"\s*<(!doctype|html|\?xml)", decoded, re.I):
         raise Error("it is a web page or XML, not a table. Use the raw CSV or .xlsx file.")
     return {"": Lines.of(decoded)}

@@ -31,11 +31,8 @@ class Table:
         """The column called `name`. Loosely, case, punctuation and a unit may differ."""
         if len(matches := matching_names(name, self.names, loosely)) > 1:
             mend = "Rename one" if len(set(matches)) == 1 else "Give the exact name"
-            raise Error(
-                f"{name!r} matches more than one column of {self.label}: "
-                f"{', '.join(map(repr, matches))}. {mend}.",
-                "data",
-            )
+            cause = f"{name!r} matches more than one column of {self.label}"
+            raise Error(f"{cause}: {', '.join(map(repr, matches))}. {mend}.", "data")
         return matches[0] if matches else None
 
     def _cells(self, name: str) -> tuple[np.ndarray, Any]:

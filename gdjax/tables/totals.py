@@ -116,21 +116,16 @@ def _inner_totals(values: np.ndarray, labels: Sequence[str]) -> list[int]:
     def is_told(at: int) -> bool:
         unlike = [text for text in set(labels) if text != labels[at]]
         named = "total" in labels[at].casefold() or _NAMES.fullmatch(labels[at].strip(" :"))
-        return bool(
-            named
-            or (labels.count(labels[at]) > 1 and len(unlike) and _stands_out(labels[at], unlike))
-        )
+        repeated = labels.count(labels[at]) > 1 and len(unlike)
+        return bool(named or (repeated and _stands_out(labels[at], unlike)))
 
     if equal(values[0], sums[-1] - values[0]) and (
         is_told(0) or _stands_out(labels[0], labels[1:])
     ):
         return [0]
     while True:
-        hits = (
-            start
-            + 2
-            + np.flatnonzero(equal(values[start + 2 :], sums[start + 2 : -1] - sums[start]))
-        )
+        same = equal(values[start + 2 :], sums[start + 2 : -1] - sums[start])
+        hits = start + 2 + np.flatnonzero(same)
         if (at := next(filter(is_told, hits[:_MOST_ROWS].tolist()), None)) is None:
             return found
         found.append(at)

@@ -12,9 +12,13 @@ from gdjax.fitting.structure.roles import Roles
 from gdjax.problem.bounds import read_limits
 from gdjax.problem.region import OPEN, read_scale
 
-_MOST_TURNS, _MOST_SPANS, _MOST_ALIASES = 1e5, 1e3, 30
+_MOST_TURNS, _MOST_SPANS, _MOST_ALIASES = 1e5, 1e3, 30  # beyond them, rounding fits the noise
+_ROLE_WEIGHT = 50  # three in four draws follow a role that the model shows
+_NEGATIVE, _ANYWHERE = 0.25, 0.2  # shares of draws: below zero; spread between the limits
+_ON_GRID = 1e-3  # of a step; rounded times are off by less
 MOST_UNEVEN_TURNS = 1 << 16  # rows at uneven times have no highest frequency, so this stands in
 _LOG_RATIO = 100  # limits further apart are drawn between by decades
+_EVEN_TURNS = 0.6  # of drawn frequencies are spread evenly, and the rest by decades
 _MOST_VALUES = 4096  # of a variable, to draw among
 # In chi-square, what a wave beyond the rows' resolution must gain: three sigma, and more for each
 # factor of e, since among so many frequencies some always fit the noise.
@@ -29,7 +33,8 @@ class Sampling(NamedTuple):
     def of(cls, along: np.ndarray) -> "Sampling":
         gaps = np.diff(np.unique(along))
         steps = gaps / np.median(gaps)
-        return cls(1 / np.median(gaps), bool((np.abs(steps - np.rint(steps)) < 1e-3 * steps).all()))
+        even = (np.abs(steps - np.rint(steps)) < _ON_GRID * steps).all()
+        return cls(1 / np.median(gaps), bool(even))
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
@@ -91,11 +96,8 @@ class Prior:
         """
         handicap = np.zeros(len(points))
         for at in searched:
-            leaf, values, is_open = (
-                self.leaf[at],
-                points[:, at],
-                self.high[at] - self.low[at] > OPEN,
-            )
+            leaf, values = self.leaf[at], points[:, at]
+            is_open = self.high[at] - self.low[at] > OPEN
             if leaf in self.roles.phases and is_open:
                 handicap[np.abs(values) > _MOST_TURNS * self.roles.phases[leaf]] = np.inf
             if leaf in self.positions and self.roles.frequencies and is_open:
@@ -105,41 +107,38 @@ class Prior:
                 turns, (repeat, even) = self.turns(at, values) - allowed[0], self.sampling[leaf]
                 beyond = np.log(turns / (repeat / 2))
                 handicap += np.where(beyond > 0, _ALIAS_GAIN + _GAIN_A_FACTOR * beyond, 0)
-                handicap[turns > max(_MOST_ALIASES * repeat, MOST_UNEVEN_TURNS * (not even))] = (
-                    np.inf
-                )
+                most = max(_MOST_ALIASES * repeat, MOST_UNEVEN_TURNS * (not even))
+                handicap[turns > most] = np.inf
         return handicap
 
     def draw(self, generator: np.random.Generator, at: int, count: int) -> np.ndarray:
         """`count` values of the flat parameter `at`, within its limits."""
         roles, leaf = self.roles, int(self.leaf[at])
-        typical = roles.typical[leaf]
+        typical, uniform = roles.typical[leaf], generator.uniform
         x = self.variables[generator.integers(len(self.variables))]
         span, sizes = np.ptp(x), np.abs(x[x != 0])
         # Data that spans decades leaves the sizes that depend on it less sure.
         doubt = 0.8 + min(np.log10(sizes.max()) - np.log10(sizes.min()), 20) / 6
 
         def signed(values: np.ndarray) -> np.ndarray:
-            return np.where(generator.random(len(values)) < 0.25, -values, values)
+            return np.where(generator.random(len(values)) < _NEGATIVE, -values, values)
 
         def decades(low: float, high: float, n: int) -> np.ndarray:
             return signed(10 ** generator.uniform(low, high, n))
 
         def among(ordered: np.ndarray, n: int) -> np.ndarray:
-            by_rank = np.interp(
-                generator.uniform(0, len(ordered) - 1, n), np.arange(len(ordered)), ordered
-            )
+            ranks = generator.uniform(0, len(ordered) - 1, n)
+            by_rank = np.interp(ranks, np.arange(len(ordered)), ordered)
             even = ordered[0] + np.ptp(ordered) * generator.uniform(-0.1, 1.1, n)
             return np.where(generator.random(n) < 0.5, by_rank, even)
 
         def turns(n: int) -> np.ndarray:
             most = max(1.0, len(x) / 2)
-            return np.where(
-                generator.random(n) < 0.6,
-                generator.uniform(0, most, n),
-                most ** generator.uniform(-0.3, 1, n),
-            )
+            evenly = generator.random(n) < _EVEN_TURNS
+            return np.where(evenly, uniform(0, most, n), most ** uniform(-0.3, 1, n))
 
+        # Each kind has a weight. Most values lie near the typical size; the others cover sizes of
+        # any decade, near one, among x, like a width, like a rate, and like a frequency.
         kinds = [
             (10.0, lambda n: signed(typical * 10 ** generator.normal(0, doubt, n))),
             (1.5, lambda n: typical * decades(-8, 8, n)),
@@ -150,12 +149,12 @@ class Prior:
             (0.3, lambda n: 2 * np.pi * turns(n) / span),
         ]
         if leaf in roles.positions:
-            kinds.append((50, lambda n: among(self.positions[leaf], n)))
+            kinds.append((_ROLE_WEIGHT, lambda n: among(self.positions[leaf], n)))
         if leaf in roles.frequencies:
             one_turn, power, _ = roles.frequencies[leaf]
-            kinds.append((50, lambda n: one_turn * turns(n) ** (1 / power)))
+            kinds.append((_ROLE_WEIGHT, lambda n: one_turn * turns(n) ** (1 / power)))
         if leaf in roles.phases:
-            kinds.append((50, lambda n: roles.phases[leaf] * generator.uniform(-0.5, 0.5, n)))
+            kinds.append((_ROLE_WEIGHT, lambda n: roles.phases[leaf] * uniform(-0.5, 0.5, n)))
         weights = np.array([weight for weight, _ in kinds])
         counts = generator.multinomial(count, weights / weights.sum())
         values = np.concatenate([kind(n) for (_, kind), n in zip(kinds, counts, strict=True)])
@@ -165,10 +164,8 @@ class Prior:
         low, high = self.low[at], self.high[at]
         outside = ~((values >= low) & (values <= high))
         if high - low < OPEN:
-            fractions = generator.random(len(values))
-            spread = (
-                low * (high / low) ** fractions if self.log[at] else low + (high - low) * fractions
-            )
-            return np.where(outside | (generator.random(len(values)) < 0.2), spread, values)
+            shares = generator.random(len(values))
+            spread = low * (high / low) ** shares if self.log[at] else low + (high - low) * shares
+            return np.where(outside | (generator.random(len(values)) < _ANYWHERE), spread, values)
         mirrored = low + np.abs(values) if low > -OPEN else high - np.abs(values)
         return np.where(outside, mirrored, values)

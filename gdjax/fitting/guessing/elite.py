@@ -4,6 +4,7 @@ Later rounds draw a few neighbouring parameters of the best fits again, or follo
 hints, which finds one more peak or tone at a time.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -104,12 +105,9 @@ def _drawn(elite: Elite) -> Starts | None:
     chosen = []
     for rows in np.array_split(np.arange(len(cells)), -(-len(cells) * draws // POINTS_AT_ONCE)):
         some = cells[rows]
-        points = (
-            explorer.varied(elite.points, some, draws) if rounds else explorer.fresh(some, draws)
-        )
-        points = explorer.with_hints(
-            points, elite.points[some, 0] if rounds else None, residuals[rows]
-        )
+        best = elite.points[some, 0] if rounds else None
+        draw = functools.partial(explorer.varied, elite.points) if rounds else explorer.fresh
+        points = explorer.with_hints(draw(some, draws), best, residuals[rows])
         chosen.append(explorer.promising(points, some, descents))
     unfinished = [elite.points[cells]] * bool(rounds)  # those that ran out of steps go on
     return explorer.starts(np.hstack([np.concatenate(chosen), *unfinished]), cells, explorer.held)
@@ -123,11 +121,8 @@ def _hinted(elite: Elite) -> Starts | None:
         return None
     found = hints.read(explorer.residuals(elite.points[:, 0], cells))
     best = np.repeat(elite.points[:, :1], _HINTED_DRAWS, axis=1)
-    drawn = [
-        hints.apply(best, at, features, explorer.generator)
-        for at, features in found.items()
-        if features.significant[0, 0]
-    ]
+    clear = (at for at, features in found.items() if features.significant[0, 0])
+    drawn = [hints.apply(best, at, found[at], explorer.generator) for at in clear]
     if not drawn:
         return None
     chosen = _best(explorer, explorer.run(np.hstack(drawn), cells, 0), cells, _HINTED_DESCENTS)
@@ -139,10 +134,8 @@ def _letting_go(explorer: Explorer, best: np.ndarray) -> Explorer:
     ends, guess = explorer.run(best, np.arange(len(best)), _LAST_STEPS)[0][:, 0], explorer.guess
     prior, reach = explorer.prior, np.full(guess.shape, np.inf)
     for at in (places := prior.having(prior.positions, np.flatnonzero(explorer.guessed))):
-        span, apart = (
-            np.ptp(prior.positions[prior.leaf[at]]),
-            abs(guess[:, places] - guess[:, [at]]),
-        )
+        span = np.ptp(prior.positions[prior.leaf[at]])
+        apart = np.abs(guess[:, places] - guess[:, [at]])
         near = np.minimum(_NEAR * span, np.where(apart > 0, apart, np.inf).min(axis=1) / 2)
         reach[:, at] = np.where(np.abs(ends - guess)[:, at] <= near, near, _FAR * span)
     return replace(explorer, reach=reach)
@@ -176,12 +169,8 @@ def explore(explorer: Explorer) -> Scored:
 
 def refine(explorer: Explorer, points: np.ndarray) -> Scored:
     """For one cell, from the fits to a sample of its rows: add what only all rows show."""
-    first, costs = _best(
-        explorer, explorer.run(points, cells := np.arange(1), _STEPS), cells, _KEPT
-    )
-    room = (
-        np.resize(first, (1, _KEPT, first.shape[2])),
-        np.append(costs, [np.inf] * _KEPT)[None, :_KEPT],
-    )
-    elite = Elite.searched(explorer, room, _hinted)
+    cells, blank = np.arange(1), np.full((1, _KEPT), np.inf)
+    ends, costs = explorer.run(points, cells, _STEPS)
+    room = np.hstack([ends, ends[:, [0] * _KEPT]]), np.hstack([costs, blank])
+    elite = Elite.searched(explorer, _best(explorer, room, cells, _KEPT), _hinted)
     return elite.points, elite.costs

@@ -20,6 +20,7 @@ from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Residuals, Rows
 from gdjax.fitting.structure.linearity import linear_parameters
 from gdjax.methods.lm import LevenbergMarquardt
+from gdjax.problem.objective import Setup
 from gdjax.search.loop import Starts
 from gdjax.search.runner import Runner
 
@@ -53,9 +54,8 @@ class Explorer:
         others = np.setdiff1d(everyone, linear)
         geometric = tuple(prior.having(prior.roles.prefactors, others))
         bounded = bool(np.isfinite([parameters.low, parameters.high])[:, list(linear)].any())
-        objective = replace(
-            objective, likelihood=SQUARED, projected=linear, bounded=bounded, geometric=geometric
-        )
+        objective = replace(objective, projected=linear, bounded=bounded, geometric=geometric)
+        objective = replace(objective, likelihood=SQUARED)
         method = LevenbergMarquardt(parameters.bounded, bool(linear + geometric))
         flags = np.isin(everyone, linear), np.isin(everyone, geometric)
         runner = regression.runner(hardware).given(method=flags * method.structured)
@@ -77,6 +77,9 @@ class Explorer:
     @cached_property
     def hints(self) -> Hints:
         return Hints(self.prior, self.searched, self.regression.count)
+
+    def on(self, setup: Setup) -> "Explorer":
+        return replace(self, runner=replace(self.runner, setup=setup))
 
     def residuals(self, best: np.ndarray | None, cells: np.ndarray) -> np.ndarray:
         """(cell, value): of a fit for each cell, or of a model that is zero."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from gdjax.fitting.guessing.draws import MOST_UNEVEN_TURNS, Prior
 from gdjax.fitting.regression import rounded_up
@@ -17,6 +18,9 @@ _TONES = 128  # among few rows, the true tone may be far down the periodogram's 
 _OVERSAMPLING = 4
 _LONGEST_TRANSFORM = 1 << 23  # for all data sets together
 _SIDELOBES, _ROUGH = 3, 1.5  # turns around a stronger tone; the factor by which a guess may be off
+_OVERTONES = [0.7, 0.25, 0.05]  # chances: in sin(w*x)**2, the strongest tone is the second
+_TUNED, _WIDTH_DECADES = 0.3, 0.2  # turns from which a descent finds a tone; a peak's doubt
+_REDRAWN = 0.6  # the chance for each companion of a tone that has moved
 _SURE = 15  # in chi-square, above the most that noise is expected to reach
 
 
@@ -131,11 +135,10 @@ class Hints:
             if key not in known:  # several peaks or tones of one variable share their hints
                 rows = residuals.reshape(len(residuals), len(values), -1)
                 rows = rows - rows.mean(axis=1, keepdims=True)
-                known[key] = (
-                    find_tones(values, rows, self._turns(at))
-                    if wave
-                    else find_peaks(values, self.places[at], rows)
-                )
+                if wave:
+                    known[key] = find_tones(values, rows, self._turns(at))
+                else:
+                    known[key] = find_peaks(values, self.places[at], rows)
             found[at] = known[key]
         return found
 
@@ -152,7 +155,7 @@ class Hints:
                 real &= off <= np.abs(np.log(place / other))
             off = np.where(real & (off < np.log(_ROUGH)), off, np.inf)
             tone, own = place[cells, off.argmin(axis=1)], own[:, 0]
-            moves = np.isfinite(off.min(axis=1)) & (np.abs(tone - own) > 0.3)
+            moves = np.isfinite(off.min(axis=1)) & (np.abs(tone - own) > _TUNED)
             power = self.prior.roles.frequencies[self.prior.leaf[at]].power
             tuned[moves, at] *= (tone / own)[moves] ** (1 / power)
         return tuned
@@ -170,7 +173,7 @@ class Hints:
         return self.prior.having(own - {leaf[at]}, self.searched)
 
     def apply(
-        self, points: np.ndarray, at: int, features: Features, generator: np.random.Generator
+        self, points: np.ndarray, at: int, features: Features, generator: Generator
     ) -> np.ndarray:
         """(cell, point, parameter), each with the peak or tone of `at` moved to a feature."""
         shape, points = points.shape[:2], points.copy()
@@ -179,35 +182,26 @@ class Hints:
         if at in self.waves:
             self._tune(points, at, place, generator)
         else:
-            self._move(points, at, place, share * 10 ** generator.normal(0, 0.2, shape), generator)
+            share = share * 10 ** generator.normal(0, _WIDTH_DECADES, shape)
+            self._move(points, at, place, share, generator)
         return points
 
-    def _tune(
-        self, points: np.ndarray, at: int, turns: np.ndarray, generator: np.random.Generator
-    ) -> None:
+    def _tune(self, points: np.ndarray, at: int, turns: np.ndarray, generator: Generator) -> None:
         prior, shape = self.prior, turns.shape
         one_turn, power, _ = prior.roles.frequencies[prior.leaf[at]]
-        # In sin(w*x)**2 or abs(sin(w*x)), the strongest tone is an overtone.
-        overtone = generator.choice([1, 2, 3], shape, p=[0.7, 0.25, 0.05])
+        overtone = generator.choice([1, 2, 3], shape, p=_OVERTONES)
         points[..., at] = one_turn * (turns / overtone) ** (1 / power)
         for other in self._companions(at, self.waves):
-            redrawn = generator.random(shape) < (
-                1 if prior.leaf[other] in prior.roles.phases else 0.6
-            )
+            chance = 1 if prior.leaf[other] in prior.roles.phases else _REDRAWN
+            redrawn = generator.random(shape) < chance
             points[redrawn, other] = prior.draw(generator, other, int(redrawn.sum()))
 
     def _move(
-        self,
-        points: np.ndarray,
-        at: int,
-        row: np.ndarray,
-        share: np.ndarray,
-        generator: np.random.Generator,
+        self, points: np.ndarray, at: int, row: np.ndarray, share: np.ndarray, generator: Generator
     ) -> None:
         prior, leaf, values = self.prior, self.prior.leaf, self._values(at)
-        share = (
-            share * np.ptp(values[self.places[at][[0, -1]]]) / np.ptp(values[np.isfinite(values)])
-        )
+        allowed = np.ptp(values[self.places[at][[0, -1]]])
+        share = share * allowed / np.ptp(values[np.isfinite(values)])
         points[..., at] = values[row]
         rivals = [k for k in self.places if np.array_equal(self._values(k)[-64:], values[-64:])]
         for other in self._companions(at, rivals):

@@ -37,9 +37,7 @@ def linear_parameters(program: Program, layout: Layout) -> tuple[int, ...]:
     """Flat positions of as many jointly linear parameters as a greedy choice finds."""
 
     def jointly_linear(leaves: list[int]) -> bool:
-        degrees = [
-            _LINEAR if at in leaves else _CONSTANT for at in range(len(program.jaxpr.invars))
-        ]
+        degrees = [_LINEAR * (at in leaves) for at in range(len(program.jaxpr.invars))]
         return interpret(program.jaxpr, degrees, _degree, lambda _: _CONSTANT, _OTHER)[0] < _OTHER
 
     chosen = list(range(len(layout.shapes)))

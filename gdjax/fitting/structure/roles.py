@@ -12,29 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax.extend.core import JaxprEqn
+from numpy.typing import ArrayLike
 
 from gdjax.problem.jaxprs import interpret
 from gdjax.problem.objective import Objective
 from gdjax.problem.precision import precision
-from gdjax.problem.primitives import REARRANGING
+from gdjax.problem.primitives import INDEXING, REARRANGING, names
 from gdjax.problem.program import Data, Program
 
-_SAME_SIZE = frozenset({
-    "neg", "abs", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "slice",
-    "transpose", "real", "imag", "conj", "copy", "reduce_sum", "cumsum", "reduce_max", "reduce_min",
-    "concatenate", "stack", "gather", "dynamic_slice",
-})  # fmt: skip
-_MEETINGS = frozenset({
-    "add", "sub", "max", "min", "lt", "le", "gt", "ge", "complex", "atan2", "select_n",
-})  # fmt: skip
-_NEAR_ONE = frozenset({
-    "exp", "expm1", "log1p", "sin", "cos", "tan", "tanh", "sinh", "cosh", "logistic", "erf", "erfc",
-    "atan", "asin", "acos", "asinh", "lgamma",
-})  # fmt: skip
-_NUMPY: dict[str, Any] = {  # the commonest steps on data alone, for which JAX would compile
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
-    "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos,
-}  # fmt: skip
+_SAME_SIZE = (REARRANGING - {"split", "unstack", "pad", "rev"}) | INDEXING
+_SAME_SIZE |= names("neg abs convert_element_type real imag conj copy reduce_max reduce_min")
+_MEETINGS = names("add sub max min lt le gt ge complex atan2 select_n")
+_NEAR_ONE = names("exp expm1 log1p sin cos tan tanh sinh cosh logistic erf erfc atan asin acos")
+_NEAR_ONE |= {"asinh", "lgamma"}
+# The commonest steps on data alone, for which JAX would compile.
+_NUMPY = {"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
+_NUMPY |= {name: getattr(np, name) for name in names("add exp log sqrt sin cos")}
 
 
 _LARGEST_LOG = 690  # of a typical size, which leaves draws some room below the largest float
@@ -92,13 +85,13 @@ class Roles:
         return {leaf}.union(*own)
 
 
-def log_size(values: Any) -> float:
+def log_size(values: ArrayLike) -> float:
     sizes = np.abs(np.asarray(values).ravel()[:: 1 + np.size(values) // 1000]).astype(float)
     sizes = sizes[(sizes > 0) & (sizes < np.inf)]
     return float(np.log(np.median(sizes))) if sizes.size else np.nan
 
 
-def _varying(values: Any) -> np.ndarray | None:
+def _varying(values: ArrayLike) -> np.ndarray | None:
     values = np.real(np.ravel(values))
     return values if np.isfinite(values).any() and np.ptp(values[np.isfinite(values)]) else None
 
@@ -207,9 +200,7 @@ class _Reader:
         if first is None or name in _SAME_SIZE:
             return first
         power = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2, "cbrt": 1 / 3}.get(name)
-        power = (
-            settings["y"] if name == "integer_pow" else facts[1].item() if name == "pow" else power
-        )
+        power = facts[1].item() if name == "pow" else settings.get("y", power)
         if isinstance(power, int | float):
             logs = power * first.powers, power * first.widths, power * first.rest
             return _Size(*logs, np.abs(first.data) ** power, steep=first.steep)
@@ -259,10 +250,8 @@ def read_roles(objective: Objective, inputs: Data, heights: np.ndarray) -> Roles
     """`inputs` are the program's beyond the parameters, and `heights` the sizes of its output."""
     program, leaves = objective.program, len(objective.layout.shapes)
     reader = _Reader(leaves, _parts(program, leaves))
-    facts = [
-        *(replace(reader.one, powers=own) for own in np.eye(leaves)),
-        *map(_constant, program.spread([None] * leaves + list(inputs))[leaves:]),
-    ]
+    facts: list[Any] = [replace(reader.one, powers=own) for own in np.eye(leaves)]
+    facts += map(_constant, program.spread(inputs))
     with precision(objective.dtype), np.errstate(all="ignore"):
         [output] = interpret(program.jaxpr, facts, reader.rule, _constant, None)
     reader.equate(reader.size(output), reader.size(heights))
@@ -272,9 +261,6 @@ def read_roles(objective: Objective, inputs: Data, heights: np.ndarray) -> Roles
     largest = min(_LARGEST_LOG, np.log(np.finfo(objective.dtype).max) - 12)
     # A width that all peaks share narrows as much as they do together.
     narrowing = np.where(np.abs(logs[:, :-1].T) > 0.01, logs[:, :-1].sum(axis=1), 0)
-    return replace(
-        reader.roles,
-        typical=np.exp(np.clip(logs[:, -1], -largest, largest)),
-        narrowing=narrowing,
-        prefactors=reader.roles.prefactors - reader.in_arguments,
-    )
+    typical = np.exp(np.clip(logs[:, -1], -largest, largest))
+    prefactors = reader.roles.prefactors - reader.in_arguments
+    return replace(reader.roles, typical=typical, narrowing=narrowing, prefactors=prefactors)

@@ -5,15 +5,13 @@ import functools
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from gdjax.problem.jaxprs import equations
-from gdjax.problem.primitives import CALLS, ELEMENTWISE
+from gdjax.problem.primitives import CALLS, ELEMENTWISE, names
 from gdjax.problem.program import Program
 
 _SPREADING = ELEMENTWISE | CALLS | {"broadcast_in_dim", "is_finite"}
 # These leave an axis alone if it keeps its length.
-_ALONG_OTHER_AXES = frozenset({
-    "squeeze", "slice", "transpose", "concatenate", "stack", "split", "unstack", "reduce_sum",
-    "reduce_max", "reduce_min", "reduce_prod", "dot_general",
-})  # fmt: skip
+_ALONG_OTHER_AXES = names("squeeze slice transpose concatenate stack split unstack dot_general")
+_ALONG_OTHER_AXES |= names("reduce_sum reduce_max reduce_min reduce_prod")
 
 
 def _shape(atom: Var | Literal) -> tuple[int, ...]:
@@ -23,16 +21,12 @@ def _shape(atom: Var | Literal) -> tuple[int, ...]:
 def _keeps_rows(equation: JaxprEqn, rows: int) -> bool:
     """An axis as long as the rows is taken for theirs. A coincidence can only lead to a no."""
     name = equation.primitive.name
-    given, made = (
-        [_shape(atom).count(rows) for atom in atoms]
-        for atoms in (equation.invars, equation.outvars)
-    )
+    sides = equation.invars, equation.outvars
+    given, made = ([_shape(atom).count(rows) for atom in atoms] for atoms in sides)
     if name in _SPREADING or not any(given + made):
         return True
     if name == "reshape":
-        before, after = (
-            [n for n in _shape(a[0]) if n > 1] for a in (equation.invars, equation.outvars)
-        )
+        before, after = ([n for n in _shape(atoms[0]) if n > 1] for atoms in sides)
         return before == after
     return name in _ALONG_OTHER_AXES and max(given, default=0) == 1 and set(made) == {1}
 

@@ -27,12 +27,8 @@ def possible_swaps(roles: Roles, layout: Layout, linear: tuple[int, ...]) -> lis
     leaf, names = layout.leaf_of_entries, layout.names
     entry = np.arange(layout.size) - np.searchsorted(leaf, leaf)
     kinds = [{*roles.positions}, {*roles.frequencies}, {*roles.rates}, set(), {*roles.phases}]
-    kind = [
-        _LINEAR
-        if at in linear
-        else next((k for k, own in enumerate(kinds) if leaf[at] in own), _OTHER)
-        for at in range(layout.size)
-    ]
+    by_role = [next((k for k, own in enumerate(kinds) if one in own), _OTHER) for one in leaf]
+    kind = [_LINEAR if at in linear else role for at, role in enumerate(by_role)]
 
     def rank(at: int) -> tuple[int, str]:
         return kind[at], re.sub(r"[0-9]+", lambda digits: digits[0].zfill(9), names[at])
@@ -41,9 +37,8 @@ def possible_swaps(roles: Roles, layout: Layout, linear: tuple[int, ...]) -> lis
         if leaf[own] == leaf[other]:  # entries of an array go with those of arrays like it
             alike = [layout.shapes[at] == layout.shapes[leaf[own]] for at in leaf]
             return np.flatnonzero(alike & (entry == entry[own])).tolist()
-        mine, theirs = (
-            roles.companions(leaf[a], {leaf[b]}) for a, b in ((own, other), (other, own))
-        )
+        mine = roles.companions(leaf[own], {leaf[other]})
+        theirs = roles.companions(leaf[other], {leaf[own]})
         return sorted(np.flatnonzero(np.isin(leaf, list(mine - theirs))).tolist(), key=rank)
 
     found: dict[tuple[int, ...], Swap] = {}
