@@ -22,7 +22,7 @@ MODELS = [  # the first only warms the process up
     (lambda x, a, b, c, d: a * jnp.tanh((x - b) / c) + d, [2, 4, 1.5, 1]),
 ]
 FORMULAS = ["a*exp(-k*x) + b*x + c", "a/(1 + (x/h)^n) + c", "a*exp(-(x/t)^n) + c"]
-FORMULAS += ["a*exp(-k*x) + b*exp(-q*x)", "a/(1 + k*x)^n + c", "a*erfc((x - m)/w) + c"]
+FORMULAS += ["a*exp(-k*x) + b*exp(-q*x)", "a/(1 + k*x)^n + c", "a*exp(-k*x) + b/(x + q)"]
 
 
 def _measured(model, truth, rows):

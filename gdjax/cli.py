@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import io
 import os
 import sys
@@ -224,6 +225,7 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # a console may lack a letter of the user's text
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(200_000)  # imports and traces make many objects, and few cycles
     try:
         with interruptible():
             app(prog_name="gdjax")
@@ -231,4 +233,5 @@ def main() -> None:
         if stop.code == INTERRUPTED:  # a compilation that still runs would crash Python's own exit
             sys.stdout.flush()
             os._exit(INTERRUPTED)
+        gc.freeze()  # or Python searches them all once more on its way out
         raise

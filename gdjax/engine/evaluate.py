@@ -87,10 +87,10 @@ def evaluate(
     most = _CHUNK_OPERATIONS // operations
     if count > _FEW or hardware.many_cells:
         tiling = Tiling(hardware.lanes(operations // 4 + size), min(most, CHUNK_NUMBERS))
-    elif count > 1 if effort == 1 else hardware.batched:
-        tiling = Tiling(1, min(most, _LONE_CAPACITY), effort=2 * (operations >= SLIGHT_OPERATIONS))
-    else:  # one point, or derivatives at the ends of a few runs
-        tiling = Tiling(1, 1, effort=int(objective.operations >= SLIGHT_OPERATIONS) * 2)
+    else:  # one point needs no loop, and nor do derivatives at the ends of a few runs
+        looped = count > 1 if effort == 1 else hardware.batched
+        most = min(most, _LONE_CAPACITY) if looped else 1
+        tiling = Tiling(1, most, effort=0 if objective.operations < SLIGHT_OPERATIONS else 2)
     rows = np.empty((count, 2 * size), objective.dtype)
     rows[:, :size], rows[:, size:] = points, unit
     compiled = functools.partial(measuring, function, objective, inputs, tiling)

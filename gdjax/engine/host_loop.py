@@ -55,8 +55,10 @@ class HostLoop(NamedTuple):
         if method.textbook or not (brief and small) or sum(t[0].size for t in data.own) > _MOST_OWN:
             return None
         runs = min(_MOST_RUNS, 1 << (_TABLE_NUMBERS // size**2).bit_length())
-        tiling = Tiling(_LANES, runs, runs) if hardware.batched else Tiling(1, 1)
-        effort = int(hardware.batched or objective.operations >= SLIGHT_OPERATIONS)
+        slight = objective.operations < SLIGHT_OPERATIONS  # else idle lanes would cost too much
+        lanes = _LANES if slight else hardware.lanes(objective.operations // 4)
+        tiling = Tiling(lanes, runs, runs) if hardware.batched else Tiling(1, 1)
+        effort = int(hardware.batched) if slight else 2
         ask = measuring(method.needs, objective, data, tiling._replace(effort=effort), device)
 
         def stepping(*before: Map) -> Map:

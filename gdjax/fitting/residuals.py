@@ -11,13 +11,14 @@ import numpy as np
 from jax import Array
 
 from gdjax.fitting.likelihoods import SQUARED, Likelihood, Terms
+from gdjax.methods.base import COST_ROUNDING
 from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
 from gdjax.problem.cells import PerCell, at_cells
 from gdjax.problem.objective import Expansion, Objective, Setup
 from gdjax.problem.program import Data, Program
 
-Columns = list[Array] | Array  # a list keeps XLA from stacking them
+Vector = list[Array] | Array  # from a list, XLA stacks nothing and sees which entries are equal
 _MOST_SEPARATE_COLUMNS, _MOST_SEPARATE_PAIRS = 12, 6  # parameters; more compile too slowly
 _MANY_ROWS = 1 << 15  # they repay a second core
 _GOLDEN = 0x9E3779B9  # its multiples spread evenly
@@ -61,7 +62,7 @@ class Minibatch(NamedTuple):
 
 
 def gram(
-    columns: Columns,
+    columns: Vector,
     weight: Array | float,
     slope: Array,
     extra: Sequence[Array] = (),
@@ -127,8 +128,11 @@ class Residuals(Objective):
         rows = rows._replace(weight=weight, total=weight.sum())
         return replace(self, program=program, padding=None), setup._replace(data=rows)
 
-    def predict(self, x: Array, setup: Setup) -> Array:
-        return self.program(*self.layout.split(x), *Rows(*setup.data).inputs)[0]
+    def _leaves(self, x: Vector) -> list[Array]:
+        return x if isinstance(x, list) else self.layout.split(x)
+
+    def predict(self, x: Vector, setup: Setup) -> Array:
+        return self.program(*self._leaves(x), *Rows(*setup.data).inputs)[0]
 
     def _compared(self, fitted: Array, rows: Rows) -> Array:
         if not self.likelihood.deviance:
@@ -137,7 +141,7 @@ class Residuals(Objective):
             fitted = jnp.where(rows.weight > 0, fitted, 0.5 * self.likelihood.deviance)
         return fitted
 
-    def output(self, x: Array, setup: Setup) -> Array:
+    def output(self, x: Vector, setup: Setup) -> Array:
         """What the loss is taken of: misfits over sigma or, for a likelihood, predictions."""
         return self._compared(self.predict(x, setup), Rows(*setup.data))
 
@@ -160,11 +164,11 @@ class Residuals(Objective):
     def _separable(self, most: int) -> bool:
         return self.forward and self.size <= most and not any(self.layout.shapes)
 
-    def _partials(self, x: Array, setup: Setup) -> Callable[..., Array]:
+    def _partials(self, x: Vector, setup: Setup) -> Callable[..., Array]:
         """Gives the output's derivative in some parameters, and skips terms that lack them."""
         rows, units = Rows(*setup.data), self.layout.split(setup.unit)
-        leaves, inputs = self.layout.split(x), self.program.spread(rows.inputs)
-        factor = jnp.ones((), x.dtype) if self.likelihood.deviance else rows.precision
+        leaves, inputs = self._leaves(x), self.program.spread(rows.inputs)
+        factor = jnp.ones((), self.dtype) if self.likelihood.deviance else rows.precision
 
         def derivative(leaves: list[Array], which: tuple[int, ...]) -> Array:
             if not which:
@@ -178,26 +182,22 @@ class Residuals(Objective):
         counts = rows.weight > 0 if jnp.ndim(rows.weight) else True
         return lambda *which: jnp.where(counts, derivative(leaves, which) * factor, 0)
 
-    def columns(self, x: Array, setup: Setup, which: tuple[int, ...] | None = None) -> Columns:
+    def columns(self, x: Vector, setup: Setup, which: tuple[int, ...] = ()) -> Vector:
         """The output's derivative per unit of each parameter, or of those in `which`."""
-        which = tuple(range(self.size)) if which is None else which
-        unit = setup.unit
+        which, separable = which or tuple(range(self.size)), self._separable(_MOST_SEPARATE_COLUMNS)
+        if separable and not self.patched:
+            return list(map(self._partials(x, setup), which))
+        x, unit, output = jnp.asarray(x), setup.unit, functools.partial(self.output, setup=setup)
 
-        def output(point: Array) -> Array:
-            return self.output(point, setup)
+        def along(axis: Array) -> Array:
+            return jax.jvp(output, (x,), (axis * unit,))[1]
 
-        if not self.forward:
-            exact = jnp.full((self.size, self.count), jnp.nan, x.dtype)
-        elif self._separable(_MOST_SEPARATE_COLUMNS):
-            wanted = range(self.size) if self.patched else which
-            separate = list(map(self._partials(x, setup), wanted))
-            if not self.patched:
-                return separate
-            exact = jnp.stack(separate)
+        if separable:
+            exact = jnp.stack(list(map(self._partials(x, setup), range(self.size))))
+        elif self.forward:
+            exact = derivatives.along_axes(along, x, self.program.operations)
         else:
-            exact = derivatives.along_axes(
-                lambda axis: jax.jvp(output, (x,), (axis * unit,))[1], x, self.program.operations
-            )
+            exact = jnp.full((self.size, self.count), jnp.nan, self.dtype)
         if self.patched or not self.forward:
             estimate = self.differences(output, x, setup) * unit[:, None]
             exact = jnp.where(jnp.isfinite(exact), exact, jnp.where(unit[:, None] > 0, estimate, 0))
@@ -209,21 +209,17 @@ class Residuals(Objective):
         cost, slope, _ = self.terms(self.output(x, setup), Rows(*setup.data))
         return jnp.sum(cost), jnp.asarray(self.columns(x, setup)) @ slope / setup.unit
 
-    def _scale(self, x: Array, setup: Setup) -> Array:
-        """Projected and geometric parameters can cross hundreds of decades, so theirs follows."""
-        follows = np.isin(np.arange(self.size), self.projected + self.geometric)
-        return jnp.where(follows & (x != 0) & (setup.unit > 0), jnp.abs(x), setup.unit)
-
     def gauss_newton(self, x: Array, setup: Setup) -> Expansion:
         """With J'WJ, at the point whose linear parameters have been solved for."""
-        structured = bool(self.projected + self.geometric)
-        if self.projected:
-            x = self._project(x, setup)
-        cost, slope, weight = self.terms(self.output(x, setup), Rows(*setup.data))
-        scale = self._scale(x, setup) if structured else setup.unit
-        columns = self.columns(x, setup._replace(unit=scale))
+        point = self._project(x, setup) if self.projected else x
+        x, scale = jnp.asarray(point), setup.unit
+        if structured := self.projected + self.geometric:  # these can cross hundreds of decades
+            follows = np.isin(np.arange(self.size), structured) & (x != 0) & (scale > 0)
+            scale = jnp.where(follows, jnp.abs(x), scale)
+        cost, slope, weight = self.terms(self.output(point, setup), Rows(*setup.data))
+        columns = self.columns(point, setup._replace(unit=scale))
         matrix, gradient, [total] = gram(columns, weight, slope, [cost])
-        return Expansion(total, gradient, matrix, *(x, scale) * structured)
+        return Expansion(total, gradient, matrix, *(x, scale) * bool(structured))
 
     def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
         if not self._separable(_MOST_SEPARATE_PAIRS) or not self.exact_curvature:
@@ -236,15 +232,15 @@ class Residuals(Objective):
         matrix, gradient, [total] = gram(columns, bend, slope, [cost], lambda *k: slope * along(*k))
         return total, gradient, matrix
 
-    def _project(self, x: Array, setup: Setup) -> Array:
+    def _project(self, x: Array, setup: Setup) -> Vector:
         """Variable projection: the best linear parameters for the others' values."""
         linear = np.array(self.projected)
 
-        def with_linear(values: Array) -> Array:
-            place = dict(zip(self.projected, range(len(linear)), strict=True))
-            if self.size > _MOST_SEPARATE_COLUMNS:
+        def with_linear(values: Array) -> Vector:
+            if not self._separable(_MOST_SEPARATE_COLUMNS):
                 return x.at[linear].set(values)
-            return jnp.stack([values[place[k]] if k in place else x[k] for k in range(self.size)])
+            place = dict(zip(self.projected, values, strict=True))
+            return [place.get(at, leaf) for at, leaf in enumerate(self.layout.split(x))]
 
         base = with_linear(jnp.zeros(len(linear), x.dtype))
         _, slope, weight = self.terms(self.output(base, setup), Rows(*setup.data))
@@ -262,7 +258,9 @@ class Residuals(Objective):
             columns = columns * unit[:, None]
         matrix, gradient, _ = gram(columns, weight, slope)
         own, unit = diagonal(matrix), unit * seed[linear]
-        matrix += jnp.eye(len(linear), dtype=x.dtype) * (own * 64 * jnp.finfo(x.dtype).eps)
+        matrix += jnp.eye(len(linear), dtype=x.dtype) * (
+            own * COST_ROUNDING * jnp.finfo(x.dtype).eps
+        )
         values = solve(restrict(matrix, own > 0), -gradient)[0] * unit
         if self.bounded:
             low, high = setup.low[linear], setup.high[linear]
