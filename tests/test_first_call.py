@@ -60,10 +60,39 @@ def test_a_model_that_sees_all_rows_sees_no_padding(of_rows):
     assert list(fit.params.values()) == approx([3, 0.7, 1], 1e-5)
 
 
+@pytest.mark.parametrize(
+    "by_length",
+    [
+        lambda x, a, k, c: decay(x[:, int(len(x) > 43)], a, k, c),
+        lambda x, a, k, c: decay(x[:, 0], *((a, k, c) if len(x) == 43 else (c, k, a))),
+        lambda x, a, k, c: decay(x[:, 0], a, k, c * jnp.ones(2 * len(x)).sum() / 86),
+    ],
+)
+def test_a_model_that_its_length_steers_misleads_neither_itself_nor_the_next(by_length):
+    for model in by_length, lambda x, a, k, c: decay(x[:, 0], a, k, c):
+        fit = gdjax.fit(model, np.c_[X, 2 * X], 3 * np.exp(-0.7 * X) + 1, guess=GUESS)
+        assert list(fit.params.values()) == approx([3, 0.7, 1])
+
+
+@pytest.mark.parametrize("guess", [GUESS, None])
+def test_a_lone_data_set_that_cannot_be_fitted_gets_no_numbers(guess):
+    fits = gdjax.fit_many(decay, X, np.append(Y[1:], np.nan)[None], guess=guess)
+    assert fits.status == ["non_finite"] and np.isnan(list(fits.params.values())).all()
+
+
+def test_a_prediction_or_band_of_the_wrong_shape_is_refused():
+    fit = gdjax.fit(decay, X, Y, guess=GUESS)
+    with pytest.raises(gdjax.Error, match="x is empty"):
+        fit.predict([])
+    with pytest.raises(gdjax.Error, match="sigma needs one value"):
+        fit.band(X, kind="prediction", sigma=[1, 2])
+
+
 def test_many_fits_of_one_data_set_are_one_fit():
     one, many = gdjax.fit(decay, X, Y, guess=GUESS), gdjax.fit_many(decay, X, Y[None], guess=GUESS)
     for name in one.params:
-        assert (many.params[name][0], many.stderr[name][0]) == (one.params[name], one.stderr[name])
+        assert many.params[name] == approx(one.params[name], 1e-6)
+        assert many.stderr[name] == approx(one.stderr[name], 1e-6)
 
 
 FITS = """
@@ -87,7 +116,7 @@ def test_steps_come_from_disk_and_a_damaged_or_closed_cache_only_costs_time(
         assert rate == approx(0.5)
         return count
 
-    first, steps = compilations(tmp_path), sorted(tmp_path.glob("gdjax/steps/*"))
+    first, steps = compilations(tmp_path), sorted(tmp_path.glob("gdjax/gdjax-steps/*"))
     steps[0].write_bytes(cut := steps[0].read_bytes()[:100])
     assert compilations(tmp_path) == first - len(steps) + 1 < first
     assert len(steps[0].read_bytes()) > len(cut)

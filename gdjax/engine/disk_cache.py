@@ -66,7 +66,9 @@ def stored(key: Hashable, device: jax.Device, dtype: np.dtype, build: Callable[[
         if device.platform != "cpu":
             return build("rows")
         name = hashlib.sha256(_origin() + repr((key, dtype, device)).encode()).hexdigest()
-        path = platformdirs.user_cache_path("gdjax") / "steps" / name
+        folder = str(jax.config.values["jax_compilation_cache_dir"] or "")
+        local = folder and "://" not in folder
+        path = Path(folder if local else platformdirs.user_cache_dir("gdjax"), "gdjax-steps", name)
         with contextlib.suppress(Exception):  # it is missing, or damaged in any way
             return _load(path, device)
         program = build(f"rows_{uuid.uuid4().hex}")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gdjax.errors import Error
 from gdjax.fitting import uncertainty
 from gdjax.fitting.basis import LinearSystem
 from gdjax.fitting.lowest import lowest_ends
@@ -65,6 +66,10 @@ def band(
     estimates, critical = fit.estimates, fit.critical_value(level)
     loss = fit.problem.regression.likelihood
     data, shape = fit.problem.regression.at(x)
+    try:
+        noise = None if noise is None else np.broadcast_to(noise, shape)
+    except ValueError:
+        raise Error(f"sigma needs one value, or the shape {shape}.", "sigma") from None
     slopes, centre = fit.problem.linearized(estimates.point[0], estimates.point_unit[0], data)
     with np.errstate(all="ignore"):
         size = np.abs(slopes).max(axis=1, initial=_TINY)
@@ -82,8 +87,7 @@ def band(
             edges = np.where((centre > 0) & (centre < 1), edges, np.clip(centre, 0, 1))
         else:
             if noise is not None:
-                own = np.repeat(np.broadcast_to(noise, shape), 1 + np.iscomplexobj(data.y))
-                error = np.hypot(error, own)
+                error = np.hypot(error, np.repeat(noise, 1 + np.iscomplexobj(data.y)))
             edges = loss.link(centre + np.array([[-1], [1]]) * critical * error)
     return data.shaped(edges[0], shape), data.shaped(edges[1], shape)
 

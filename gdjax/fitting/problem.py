@@ -39,6 +39,7 @@ class FitProblem:
     batch_size: int | None = None
     region: Any = None
     scale: Any = None
+    keeps_runs: bool = True  # or else only each cell's lowest end
     progress: Progress = field(default_factory=Progress)
 
     @classmethod

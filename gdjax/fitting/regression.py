@@ -1,5 +1,6 @@
 """A dataset, a model and a likelihood over one map of parameters, traced into an objective."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from gdjax.fitting.observations import Observations, flat_real
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.residuals import Residuals, Rows, with_rows
 from gdjax.fitting.structure.roles import Roles, read_roles
-from gdjax.fitting.structure.row_wise import is_row_wise, same_steps
+from gdjax.fitting.structure.row_wise import is_row_wise, outline
 from gdjax.methods.base import default_tol
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.cells import PerCell
@@ -177,16 +178,14 @@ class Regression:
 
     def program_for(self, rows: int) -> Program | None:
         """The model for another number of rows, with the same captures; None if it minds."""
-        program, captures, dtype, _ = self.trace
+        program, dtype = self.trace.program, self.trace.dtype
         if rows not in program.resized:
-            try:
-                with precision(dtype):
-                    other, its, *_ = self._trace_for(rows, dtype)
-                alike = list(map(np.shape, its)) == list(map(np.shape, captures))
-                program.resized[rows] = other if alike and same_steps(program, other) else None
-            except Exception:  # it checks its length, which is its right
-                program.resized[rows] = None
-        return program.resized[rows]
+            with contextlib.suppress(Exception), precision(dtype):  # it may check its length
+                other = self._trace_for(rows, dtype).program
+                alike = outline(program.jaxpr, len(self.data.y)) == outline(other.jaxpr, rows)
+                if alike and program.constants == other.constants:
+                    program.resized[rows] = other
+        return program.resized.get(rows)
 
     @cached_property
     def _traced(self) -> tuple[Residuals, Setup, np.ndarray]:
@@ -295,6 +294,8 @@ class Regression:
     def at(self, x: Any) -> tuple[Dataset, tuple[int, ...]]:
         """Other values of x, with a blank y; and the shape that predictions take there."""
         (arrays, lone), y = self.model.inputs(x, self.data), self.data.y
+        if not arrays[0].size:
+            raise Error("x is empty.", "x")
         gridded = y.ndim > 1 and all(column.shape == y.shape for column in self.x)
         flat = y.ndim == 1 == self.x[0].ndim
         shape = arrays[0].shape if gridded or flat else (len(arrays[0]), *y.shape[1:])

@@ -77,7 +77,7 @@ def descend_from(
     plan = problem.plan(working, setup, np.nan_to_num(points[0]) if len(points) > 1 else points[0])
     runner = plan.runner(swept * working.cells, problem.progress)
     with meanwhile(functools.partial(uncertainty.prepare, runner)):
-        if working.cells > 1:
+        if not problem.keeps_runs:
             x, status, errors = lowest_ends(runner, working, points, plan.choice.automatic)
             x[status == Stop.NON_FINITE], success = np.nan, status == Stop.CONVERGED
         else:
@@ -102,7 +102,7 @@ def _prepare_checks(problem: FitProblem) -> list[Callable[[], None]]:
     """What follows a search for starts is compiled during it."""
     runner = problem.working.runner(problem.hardware(False))
     checks = (functools.partial(check.prepare, runner) for check in (certify, uncertainty))
-    return [runner.prepare_descent, *checks] * (problem.automatic and problem.working.cells == 1)
+    return [runner.prepare_descent, *checks] * (problem.automatic and problem.keeps_runs)
 
 
 def solve(problem: FitProblem) -> Solution:

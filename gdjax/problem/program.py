@@ -45,7 +45,7 @@ class Program:
         self.primitives = frozenset(e.primitive.name for e in jaxprs.equations(jaxpr))
         self.smooth = self.primitives <= primitives.SMOOTH
         self.operations = max(1, jaxprs.operations(jaxpr))
-        self.resized: dict[int, Program | None] = {}  # the same model for other numbers of rows
+        self.resized: dict[int, Program] = {}  # the same steps for other numbers of rows
         self.supported: dict[Hashable, bool] = {}  # the derivatives that have been tried
 
     @cached_property
