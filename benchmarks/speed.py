@@ -86,7 +86,7 @@ def many_starts():
 
 _GROWTH = """
 import time, psutil, gdjax
-gdjax.minimize("himmelblau", starts=1000)
+gdjax.minimize("himmelblau", starts=4096)
 before, began = psutil.Process().memory_info().rss, time.perf_counter()
 runs = gdjax.minimize("himmelblau", starts={starts}).findings.runs
 arrays = sum(column.nbytes for column in runs if column is not None)
