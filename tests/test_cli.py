@@ -74,7 +74,8 @@ def test_a_cache_entry_that_was_cut_short_heals(child_environment, tmp_path):
     command = [sys.executable, "-m", "gdjax", "minimize", "x**2", "--x0", "1"]
     environment = {**child_environment, "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     subprocess.run(command, env=environment, check=True)
-    entry = max(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
+    assert any(tmp_path.glob("gdjax-steps/*"))
+    entry = max(tmp_path.glob("jit_rows-*-cache"), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:100])
     assert (
         "persistent"
