@@ -1,4 +1,4 @@
-"""The archive of `fit_many`: it keeps each one's lowest end, checked, with its errors."""
+"""The archive of `fit_many`: it keeps each cell's lowest end, checked, with its errors."""
 
 from dataclasses import dataclass, replace
 

@@ -171,9 +171,8 @@ def fit_many(
     parameters = _with_guesses(one.parameters, varying, len(ys))
     with Progress(checked.progress, "fits") as bar:
         every = replace(one, observations=observations, parameters=parameters)
-        estimates = solve(
-            replace(problem, regression=every, keeps_runs=False, progress=bar)
-        ).estimates
+        work = replace(problem, regression=every, keeps_runs=False, progress=bar)
+        estimates = solve(work).estimates
     if one.model.is_own_code:  # predictions keep to what it has captured now
         problem = replace(problem, regression=replace(one, earlier=every.trace))
     return Fits(Description.of(problem, 1.0), estimates, lambda: problem)
