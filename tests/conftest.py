@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
 )
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 if "PYTEST_XDIST_WORKER" not in os.environ:  # all processes share one cache, and not the user's
     _cache = tempfile.TemporaryDirectory()
     os.environ["XDG_CACHE_HOME"] = _cache.name

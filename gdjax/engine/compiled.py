@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar, cast
@@ -29,6 +30,7 @@ _WIDE = 64  # lanes, from which JAX 0.10's newer code generator repays taking tw
 _BARRIERS = ("optimization_barrier", "remat2", "checkpoint")
 
 _built: OrderedDict[Hashable, tuple[threading.Lock, list[object]]] = OrderedDict()
+_copies: dict[Hashable, Buffer] = {}
 _lock = threading.Lock()
 _waiting = contextvars.ContextVar[list[Callable[[], object]]]("waiting")
 
@@ -145,3 +147,20 @@ def placed(arrays: Sequence[Buffer], device: jax.Device) -> list[Buffer]:
         return a.devices() == {device} if isinstance(a, Array) else a.nbytes < LARGE_BYTES
 
     return [array if is_ready(array) else jax.device_put(array, device) for array in arrays]
+
+
+def resident(arrays: Sequence[Buffer], device: jax.Device) -> list[Buffer]:
+    """Likewise, for arrays that never change: each crosses to or from a GPU once in its life."""
+
+    def kept(array: Buffer) -> Buffer:
+        if (key := (id(array), device, jax.enable_x64.value)) in _copies:
+            return _copies[key]
+        [copy] = placed([array], device)
+        homes = {device, *(array.devices() if isinstance(array, Array) else ())}
+        # On a CPU, the copy may be a view that would keep the array alive.
+        if copy is not array and any(home.platform != "cpu" for home in homes):
+            _copies[key] = copy
+            weakref.finalize(array, _copies.pop, key, None)
+        return copy
+
+    return list(map(kept, arrays))

@@ -1,16 +1,20 @@
 """Many runs of one method, from NumPy starts to NumPy ends."""
 
 import collections
+import itertools
 import threading
 import time
+from collections.abc import Callable
+from types import ModuleType
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from gdjax.engine.compiled import cached, compile_for, placed, running
+from gdjax.engine.compiled import cached, compile_for, placed, resident, running
 from gdjax.engine.hardware import Hardware, require_memory_for_paths
 from gdjax.engine.host_loop import HostLoop
-from gdjax.engine.lane import Ends
+from gdjax.engine.lane import USUAL_STEPS, Ends
 from gdjax.engine.maps import CHUNK_NUMBERS
 from gdjax.engine.pool import Carry, Pool
 from gdjax.methods.base import Method, Stop
@@ -19,6 +23,7 @@ from gdjax.problem.objective import Objective, Setup
 
 _PAUSE_EVERY = 0.1  # seconds; Ctrl-C and the progress bar act between compiled calls
 _THREAD_OPERATIONS = 1 << 18  # of one step; below it, host loops would fight over the interpreter
+_GPU_REFILLS = 2  # a chunk holds so many runs a lane
 _FIRST_BURST = 1 << 25  # operations before the first pause, which shows how quick they are
 
 
@@ -29,22 +34,27 @@ class _FusedLoop:
         objective, (_, shared, own) = pool.objective, inputs
         starts = jax.ShapeDtypeStruct((pool.capacity, 2 * objective.size), objective.dtype)
         tables = [jax.ShapeDtypeStruct((pool.capacity, *t.shape[1:]), t.dtype) for t in own]
-        self.shapes = jax.eval_shape(pool.blank, starts, shared, tables)
+        shapes = jax.eval_shape(pool.blank, starts, shared, tables)
         # A small blank carry is kept for every chunk; a large one is updated in place.
-        large = sum(leaf.size for leaf in jax.tree.leaves(self.shapes)) > 2 * CHUNK_NUMBERS
-        examples = self.shapes, np.zeros(3, np.int32), starts, shared, tables
+        large = sum(leaf.size for leaf in jax.tree.leaves(shapes)) > 2 * CHUNK_NUMBERS
+        examples = shapes, np.zeros(3, np.int32), starts, shared, tables
         self.advance = compile_for(device, pool.lanes, pool.advance, *examples, donate=large)
         first = max(1, _FIRST_BURST // (pool.lanes * (objective.operations + 1000)))
         self._fuels = collections.deque([first], 1)  # the steps between the last two pauses
-        self._blank = None if large else jax.device_put(self._zeros(), device)
 
-    def _zeros(self) -> Carry:
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.shapes)
+        def zeros(xp: ModuleType = jnp) -> Carry:
+            return jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), shapes)
+
+        self._blank: Callable[[], Carry]
+        if large:
+            self._blank = compile_for(device, 1, zeros, effort=0)
+        else:
+            self._blank = itertools.repeat(jax.device_put(zeros(np), device)).__next__
 
     def run(
         self, count: int, every: int, tables: tuple, hardware: Hardware, stop: threading.Event
     ) -> Carry:
-        carry, left, fuel = self._blank or self._zeros(), count, self._fuels[-1]
+        carry, left, fuel = self._blank(), count, self._fuels[-1]
         while left and not stop.is_set():
             began = time.perf_counter()
             carry, report = self.advance(carry, np.array([count, fuel, every], np.int32), *tables)
@@ -59,16 +69,23 @@ class _FusedLoop:
 
 
 def _pool(
-    method: Method, objective: Objective, setup: Setup, hardware: Hardware, record: int
+    method: Method, objective: Objective, setup: Setup, hardware: Hardware, count: int, record: int
 ) -> tuple[Pool, Inputs]:
     size, inputs = objective.size, Inputs.of(setup)
-    lanes = hardware.lanes(objective.operations // 4 + method.state_size(size))
+    lanes = hardware.lanes(objective.operations // 4 + method.state_size(size), count)
     path_length = 1 << (int(setup.max_steps) // record + 1).bit_length() if record else 0
     per_run = 3 * size + 4 + sum(t[0].size for t in inputs.own) + path_length * (size + 1) // 8
     fitting = max(1, 1 << (CHUNK_NUMBERS // per_run).bit_length() >> 1)
     lanes = min(lanes, fitting) if record else lanes
     capacity = min(fitting, 16) if lanes == 1 else max(fitting, lanes * (1 if record else 8))
+    if not hardware.on_cpu:
+        capacity = lanes * (1 if record else _GPU_REFILLS)
     return Pool(method, objective, inputs.sharing, lanes, capacity, path_length), inputs
+
+
+def hardware_for(runs: int, method: Method, objective: Objective, hardware: Hardware) -> Hardware:
+    step = 3 * objective.operations + 4 * method.state_size(objective.size)
+    return hardware.for_work(runs * USUAL_STEPS * step)
 
 
 def descend(
@@ -82,7 +99,9 @@ def descend(
     record: int = 0,
 ) -> Ends:
     """Run `method` from each start, with that start's `unit` and its `cell` of the setup."""
-    (count, size), dtype, trips = starts.shape, objective.dtype, hardware.trips_left
+    (count, size), dtype = starts.shape, objective.dtype
+    hardware = hardware_for(count, method, objective, hardware)
+    trips = hardware.trips_left
     ends, unit = Ends.blank(count, size, dtype, record), np.broadcast_to(unit, starts.shape)
     hardware.progress.expect(count)
 
@@ -102,7 +121,7 @@ def descend(
         for target, values in zip(own, inputs.own, strict=True):
             np.take(values, cell[rows], 0, target[:length], mode="clip")
         with running(dtype):
-            tables = *placed([table], device), placed(inputs.shared, device), placed(own, device)
+            tables = *placed([table], device), resident(inputs.shared, device), placed(own, device)
             carry = loop.run(length, max(1, record), tables, hardware, stop)
         found = np.asarray(carry.ends)[:length]
         ends.x[rows] = found[:, :size]
@@ -125,7 +144,7 @@ def descend(
         again = starts[left], unit[left], cell[left], hardware, record  # no trips are left
         put_rows(ends, left, descend(method, objective, setup, *again))
         return ends
-    pool, inputs = _pool(method, objective, setup, hardware, record)
+    pool, inputs = _pool(method, objective, setup, hardware, count, record)
     compiled(hardware.devices[0])
     hardware.run_chunks(fused, count, pool.capacity, pool.lanes)
     return ends

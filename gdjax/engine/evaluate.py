@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.engine.compiled import cached, placed, running
+from gdjax.engine.compiled import cached, resident, running
 from gdjax.engine.disk_cache import stored
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, Tiling, compile_map
@@ -44,6 +44,11 @@ def measuring(
     return cached(key, device, objective.dtype, lambda: compile_map(*given))
 
 
+def _across_lanes(hardware: Hardware, width: int, count: int, most: int) -> Tiling:
+    lanes = hardware.lanes(width, count)
+    return Tiling(lanes, most) if hardware.on_cpu else Tiling(lanes, lanes, lanes)
+
+
 def _mapped(
     compiled: Callable[[jax.Device], Map],
     rows: np.ndarray,
@@ -62,7 +67,7 @@ def _mapped(
         count = some.stop - some.start
         tables = [program.table(rows[some])], program.own(inputs.own, cell[some])
         with running(rows.dtype):
-            [table] = program.call(program.blocks(count), *tables, placed(inputs.shared, device))
+            [table] = program.call(program.blocks(count), *tables, resident(inputs.shared, device))
             found[some] = program.rows(table, count)
         hardware.progress.advance(0)
 
@@ -85,8 +90,9 @@ def evaluate(
     (count, size), operations = points.shape, effort * objective.operations
     inputs = cost_inputs(setup)
     most = _CHUNK_OPERATIONS // operations
-    if count > _FEW or hardware.many_cells:
-        tiling = Tiling(hardware.lanes(operations // 4 + size), min(most, CHUNK_NUMBERS))
+    hardware = hardware.for_work(count * operations)
+    if count > _FEW or hardware.many_cells or not hardware.on_cpu:
+        tiling = _across_lanes(hardware, operations // 4 + size, count, min(most, CHUNK_NUMBERS))
     else:  # one point needs no loop, and nor do derivatives at the ends of a few runs
         looped = count > 1 if effort == 1 else hardware.batched
         most = min(most, _LONE_CAPACITY) if looped else 1
@@ -105,9 +111,10 @@ def apply(function: Callable[..., Found], given: object, hardware: Hardware) -> 
     leaves, packing = jax.tree.leaves(given), Packing.of(given, leading=1)
     count, dtype, none = len(leaves[0]), leaves[0].dtype, Inputs.of(Setup((), None, None, None))
     rows = np.concatenate([leaf.reshape(count, -1) for leaf in leaves], 1, dtype=dtype)
-    tiling = Tiling(1, _LONE_CAPACITY)
-    if count > _FEW or hardware.many_cells:
-        tiling = Tiling(hardware.lanes(packing.width), CHUNK_NUMBERS)
+    tiling, operations = Tiling(1, _LONE_CAPACITY), 16 * packing.width
+    hardware = hardware.for_work(0)  # moving the numbers would take longer than working on them
+    if count > _FEW or hardware.many_cells or not hardware.on_cpu:
+        tiling = _across_lanes(hardware, packing.width, count, CHUNK_NUMBERS)
 
     def on_row(rows: list[Array], *_: object) -> tuple[Found]:
         return (function(packing.unpack(rows[0])),)
@@ -117,4 +124,4 @@ def apply(function: Callable[..., Found], given: object, hardware: Hardware) -> 
         key = function.__module__, function.__name__, packing, tiling
         return stored(key, device, dtype, build)
 
-    return _mapped(compiled, rows, none, np.zeros(count, int), hardware, 16 * packing.width)
+    return _mapped(compiled, rows, none, np.zeros(count, int), hardware, operations)

@@ -2,12 +2,13 @@
 
 import concurrent.futures
 import functools
+import math
 import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import jax
@@ -19,7 +20,11 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 Task = Callable[[slice, jax.Device, threading.Event], None]
 _AMPLE = 1 << 28  # bytes that any machine has
-_CACHED, _FILLING = 1 << 13, 1 << 26  # numbers in a pool: on a CPU, and on a GPU
+_CACHED = 1 << 13  # numbers in a CPU's pool
+_FILLING = 1 << 16  # lanes, which fill a GPU
+_BYTES_A_NUMBER = 128  # in a GPU's pool, with its derivatives and its place in a chunk
+_REPAYS_A_GPU = 1 << 28  # operations; a CPU does fewer in the time of the journey there and back
+_GPU_THREADS = 4  # while one waits for the card, the others fill and empty tables
 _MOST_TRIPS = 5000  # at 60 µs each, they take about half as long as compiling a fused loop
 
 
@@ -31,6 +36,14 @@ def cores() -> int:
 def _threads(count: int, process: int) -> concurrent.futures.Executor:
     # Keyed on the process, since threads do not survive a fork.
     return concurrent.futures.ThreadPoolExecutor(count, thread_name_prefix="gdjax")
+
+
+def host() -> jax.Device:
+    """The CPU, unless JAX has been told to do without it."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
 
 
 def find_devices(device: object) -> tuple[jax.Device, ...]:
@@ -78,11 +91,25 @@ class Hardware:
     """The devices of one call. `batched` work uses pools of lanes; other work, a lane at a time."""
 
     devices: tuple[jax.Device, ...]
+    pinned: bool  # the user named them, so even small work runs there
     batched: bool
     progress: Progress = field(default_factory=Progress)
     many_cells: bool = False  # then even the minima are many
     brief: bool = False  # descents begin in the host loop
     trips: list[float] = field(default_factory=list)  # through Python, that those have taken
+
+    @classmethod
+    def of(
+        cls, device: object, batched: bool, progress: Progress, many_cells: bool, brief: bool
+    ) -> "Hardware":
+        pinned = device not in (None, "auto")
+        return cls(find_devices(device), pinned, batched, progress, many_cells, brief)
+
+    def for_work(self, operations: float) -> "Hardware":
+        """Itself, or the CPU for work that is too small for a GPU."""
+        if self.on_cpu or self.pinned or operations >= _REPAYS_A_GPU:
+            return self
+        return replace(self, devices=(host(),))
 
     @property
     def trips_left(self) -> float:
@@ -94,19 +121,21 @@ class Hardware:
 
     @property
     def workers(self) -> int:
-        # XLA does not spread small operations over cores. On a GPU, a second thread moves data.
-        return max(cores(), len(self.devices)) if self.on_cpu else 2 * len(self.devices)
+        # XLA does not spread small operations over cores.
+        return max(cores(), len(self.devices)) if self.on_cpu else _GPU_THREADS * len(self.devices)
 
-    def lanes(self, width: int) -> int:
-        """How many runs to step together, if each touches about `width` numbers in a step.
+    def lanes(self, width: int, count: int) -> int:
+        """How many of `count` runs to step together, if each touches `width` numbers in a step.
 
-        On a CPU the pool should stay in the cache; on a GPU it should fill the chip.
+        On a CPU the pool stays in the cache. A GPU takes its whole share, as far as its memory
+        goes, rounded to a power of four so that few sizes are compiled.
         """
-        if not self.batched:
-            return 1
         if not self.on_cpu:
-            return 1 << min(17, max(0, (_FILLING // width).bit_length() - 1))
-        if width > _CACHED:
+            share = 4 ** round(math.log(max(1, count / len(self.devices)), 4))
+            memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", _AMPLE)
+            fitting = max(1, memory // (_GPU_THREADS * _BYTES_A_NUMBER * width))
+            return min(share, _FILLING, 1 << fitting.bit_length() - 1)
+        if not self.batched or width > _CACHED:
             return 1
         return 1 << min(8, max(4, (_CACHED // width).bit_length() - 1))
 

@@ -18,7 +18,7 @@ from gdjax.engine.compiled import running
 from gdjax.engine.disk_cache import stored
 from gdjax.engine.evaluate import SLIGHT_OPERATIONS, cost_inputs, measuring
 from gdjax.engine.hardware import Hardware
-from gdjax.engine.lane import Ends, Lane
+from gdjax.engine.lane import USUAL_STEPS, Ends, Lane
 from gdjax.engine.maps import Map, Tiling, compile_map
 from gdjax.methods.base import Method, Stop
 from gdjax.problem.cells import Inputs, every_cell
@@ -29,7 +29,6 @@ _MOST_OPERATIONS = 1 << 20  # each step allocates the model's working memory
 _MOST_OWN = 1024  # numbers that a run has of its own, which are gathered whenever others end
 _LANES, _MOST_RUNS, _TABLE_NUMBERS = 64, 1024, 1 << 15  # a larger table falls out of the cache
 _RUNS_A_TRIP = 256  # copying so many takes as long as a trip through Python
-_USUAL_STEPS = 30
 _SPARSE = 0.75  # a table is packed anew when no more than this share of it is running
 
 
@@ -49,14 +48,14 @@ class HostLoop(NamedTuple):
         """None where the work repays fusing. The work alone decides, so that results repeat."""
         size, dtype, device = objective.size, objective.dtype, hardware.devices[0]
         data, settings = cost_inputs(setup), Inputs.of(setup._replace(data=()))
-        steps = np.minimum(every_cell(setup.max_steps), _USUAL_STEPS).max()
+        steps = np.minimum(every_cell(setup.max_steps), USUAL_STEPS).max()
         brief = hardware.trips_left >= (steps + 1) * (1 + count / _RUNS_A_TRIP)
         small = size <= _MOST_PARAMETERS and objective.operations <= _MOST_OPERATIONS
         if method.textbook or not (brief and small) or sum(t[0].size for t in data.own) > _MOST_OWN:
             return None
         runs = min(_MOST_RUNS, 1 << (_TABLE_NUMBERS // size**2).bit_length())
         slight = objective.operations < SLIGHT_OPERATIONS  # else idle lanes would cost too much
-        lanes = _LANES if slight else hardware.lanes(objective.operations // 4)
+        lanes = _LANES if slight else hardware.lanes(objective.operations // 4, count)
         tiling = Tiling(lanes, runs, runs) if hardware.batched else Tiling(1, 1)
         effort = int(hardware.batched) if slight else 2
         ask = measuring(method.needs, objective, data, tiling._replace(effort=effort), device)

@@ -10,6 +10,7 @@ from jax import Array
 from gdjax.methods.base import Method, Run, Stop
 from gdjax.problem.objective import Expansion, Setup
 
+USUAL_STEPS = 30
 _MOST_REJECTED = 400  # in a row; a step that shrinks each time has underflowed by then
 
 

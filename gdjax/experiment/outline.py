@@ -73,7 +73,7 @@ class Outline:
         layout, record = plan.problem.layout, plan.options.record
         if (plain := layout.to_plain()) not in self.layouts:
             self.layouts.append(plain)
-        entry.update(layout=self.layouts.index(plain), settings=plan.settings())
+        entry.update(layout=self.layouts.index(plain), settings=plan.settings(ready.size))
         entry.update(seeded=ready.is_seeded, convex=getattr(ready.work, "direct", False))
         if isinstance(ready.work, FitProblem):
             data = ready.work.regression.data

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdjax.engine.hardware import Hardware, find_devices
+from gdjax.engine.hardware import Hardware, host
 from gdjax.errors import Error
 from gdjax.fitting import prediction
 from gdjax.fitting.basis import Basis, is_linear
@@ -121,8 +121,7 @@ class FitProblem:
         return self.regression if self.basis is None else self.basis.restated(self.regression)
 
     def hardware(self, batched: bool, many_cells: bool = False) -> Hardware:
-        devices = find_devices(self.options.device)
-        return Hardware(devices, batched, self.progress, many_cells, not many_cells)
+        return Hardware.of(self.options.device, batched, self.progress, many_cells, not many_cells)
 
     def plan(self, regression: Regression, setup: Setup, starts: np.ndarray) -> Plan:
         """The descents of `regression` from these starts, by the method that was asked for."""
@@ -133,7 +132,7 @@ class FitProblem:
             small = regression.program_for(self.batch_size) if alone else None
             objective = replace(objective, batch=Minibatch(self.batch_size, rows, small))
             order = np.random.default_rng(self.options.seed).permutation(rows).astype(np.int32)
-            setup = with_rows(setup, order=jax.device_put(order))
+            setup = with_rows(setup, order=jax.device_put(order, host()))
         unit, no = regression.units(first[None])[0], np.zeros(len(first), bool)
         region = Region(first - unit, first + unit, no, unit, ~no)
         forced = objective.dtype == SINGLE and self.options.dtype is None

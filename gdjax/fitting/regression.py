@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from gdjax.engine.compiled import LARGE_BYTES, Buffer
-from gdjax.engine.hardware import Hardware
+from gdjax.engine.hardware import Hardware, host
 from gdjax.errors import Error
 from gdjax.fitting.captures import Captured, Trace, restored
 from gdjax.fitting.dataset import Dataset
@@ -78,12 +78,12 @@ def rounded_up(length: int) -> int:
 
 
 def typed(values: np.ndarray | PerCell, dtype: np.dtype) -> Buffer | PerCell:
-    """`values` in the working precision. Large ones go to the device once, not with each call."""
+    """`values` in the working precision. Large ones go to JAX once, not with each call."""
     if isinstance(values, PerCell):
         return values.astype(dtype)
     values = np.asarray(values, np.result_type(dtype, 1j) if np.iscomplexobj(values) else dtype)
     with precision(dtype):
-        return jax.device_put(values) if values.nbytes >= LARGE_BYTES else values
+        return jax.device_put(values, host()) if values.nbytes >= LARGE_BYTES else values
 
 
 @dataclass(frozen=True)

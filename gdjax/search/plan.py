@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gdjax.engine.compiled import meanwhile
-from gdjax.engine.hardware import Hardware, find_devices, require_memory
+from gdjax.engine.hardware import Hardware, require_memory
 from gdjax.methods.base import default_tol
 from gdjax.methods.choice import ChosenMethod, choose, read_method
 from gdjax.methods.first_order import FirstOrder
@@ -40,7 +40,6 @@ class Plan:
     problem: Problem  # its setup holds the options' numbers too
     options: Options
     choice: ChosenMethod
-    devices: tuple[jax.Device, ...]
 
     @classmethod
     def of(cls, problem: Problem, options: Options) -> "Plan":
@@ -57,7 +56,7 @@ class Plan:
             max_steps=_typed(steps, np.int32),
             method=choice.numbers,
         )
-        plan = cls(replace(problem, setup=setup), options, choice, find_devices(options.device))
+        plan = cls(replace(problem, setup=setup), options, choice)
         size = (objective.size + 1) * 8
         require_memory((plan.starts or 1) * 3 * size, "The runs", "Use fewer starts.", "starts")
         if options.record:
@@ -79,7 +78,7 @@ class Plan:
         problem, runs = self.problem, (self.starts or FIRST_ROUND) * cells
         brief = cells == 1 and (self.starts or 0) <= _MOST_UNFUSED
         batched, progress = runs > _MOST_UNBATCHED, progress or Progress()
-        hardware = Hardware(self.devices, batched, progress, cells > 1, brief)
+        hardware = Hardware.of(self.options.device, batched, progress, cells > 1, brief)
         return Runner(problem.objective, problem.setup, self.choice.method, hardware)
 
     def search(self, runner: Runner, cells: range = range(1), veto: Veto | None = None) -> Findings:
@@ -104,8 +103,9 @@ class Plan:
             findings = catalogue.findings(options.record, given is None, not self.starts)
             return findings.with_costs(problem.in_users_measure)
 
-    def settings(self) -> Record:
+    def settings(self, cells: int = 1) -> Record:
         """What was asked and chosen, as plain data."""
+        hardware = self.runner(cells).hardware_for((self.starts or FIRST_ROUND) * cells)
         options, problem = self.options, self.problem
         method = read_method(options.method)[1]
         rate = method.pop("learning_rate", options.learning_rate)
@@ -124,7 +124,7 @@ class Plan:
             "seed": options.seed,
             "record": options.record,
             "dtype": problem.objective.dtype.name,
-            "device": self.devices[0].device_kind,
+            "device": hardware.devices[0].device_kind,
         }
 
 

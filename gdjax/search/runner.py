@@ -1,13 +1,14 @@
 """An objective, its inputs, a method and some hardware: all that a search asks of the engine."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, Self
 
 import jax
 import numpy as np
 from jax import Array
 
-from gdjax.engine.descend import descend
+from gdjax.engine.descend import descend, hardware_for
 from gdjax.engine.evaluate import AtPoint, Found, evaluate
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.host_loop import HostLoop
@@ -69,6 +70,10 @@ class Runner(Generic[Cost]):
     def _on_differences(self) -> Self:
         return replace(self, objective=self.objective.with_patches())
 
+    def hardware_for(self, runs: int) -> Hardware:
+        return hardware_for(runs, self.method, self.objective, self.hardware)
+
+    @cached_property
     def _inputs(self) -> tuple[Cost, Setup]:
         trials = _UNLIMITED if self.setup.max_trials is None else self.setup.max_trials
         return self.objective.padded(self.setup._replace(max_trials=trials))
@@ -77,7 +82,7 @@ class Runner(Generic[Cost]):
         self, starts: np.ndarray, unit: np.ndarray, cell: np.ndarray, record: int = 0
     ) -> Ends:
         """Run from each start. Runs that meet a NaN derivative start again on differences."""
-        ends = descend(self.method, *self._inputs(), starts, unit, cell, self.hardware, record)
+        ends = descend(self.method, *self._inputs, starts, unit, cell, self.hardware, record)
         if self.budget is not None:
             trials = np.maximum(ends.trials, ends.steps + 1.0)
             np.maximum.at(longest := np.zeros(len(self.budget.spent)), cell, trials)
@@ -124,7 +129,7 @@ class Runner(Generic[Cost]):
         if self.budget is not None:
             work = effort * self.objective.operations + _HOST_WORK * self.objective.size
             self.budget.charge(cell, work)
-        found = evaluate(function, *self._inputs(), points, unit, cell, self.hardware, effort)
+        found = evaluate(function, *self._inputs, points, unit, cell, self.hardware, effort)
         if derivative and (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
             again = points[stuck], np.broadcast_to(unit, points.shape)[stuck], cell[stuck]
             put_rows(found, stuck, self._on_differences().evaluate(function, *again, effort))
@@ -133,10 +138,10 @@ class Runner(Generic[Cost]):
     def prepare(self, function: AtPoint, effort: int = 1) -> None:
         """Compile `function` for a few points."""
         none = np.empty((0, self.objective.size))
-        evaluate(function, *self._inputs(), none, 1.0, np.empty(0, int), self.hardware, effort)
+        evaluate(function, *self._inputs, none, 1.0, np.empty(0, int), self.hardware, effort)
 
     def prepare_descent(self) -> None:
-        HostLoop.of(self.method, *self._inputs(), self.hardware, 1)
+        HostLoop.of(self.method, *self._inputs, self.hardware_for(1), 1)
 
     def costs(self, points: np.ndarray, cell: np.ndarray) -> np.ndarray:
         """The cost at points of any leading shape, whose first axis goes with `cell`."""
