@@ -35,6 +35,7 @@ Method = Annotated[str | None, typer.Option(help="See `gdjax list`.", metavar="N
 Rate = Annotated[float | None, typer.Option(help="For a first-order method.")]
 Steps = Annotated[int | None, typer.Option(help="The budget of steps for each run.")]
 Tol = Annotated[float | None, typer.Option(help="The stopping tolerance; 0 takes every step.")]
+Seconds = Annotated[float | None, typer.Option(help="Seconds for an automatic search.")]
 Seed = Annotated[int | None, typer.Option(help="Chooses the drawn starts.")]
 
 
@@ -102,6 +103,9 @@ def _argument(key: str, value: Any) -> Any:
     """As Python's call takes it."""
     if key in ("bounds", "region", "x0", "args", "guess", "fixed"):
         return _named(value, key, _interval if key in ("bounds", "region") else _number)
+    if key == "periodic":
+        names = [name.strip() for text in value for name in text.split(",")]
+        return names[0].lower() in ("all", "true") or names
     if key in ("starts", "sigma"):
         return _number_or_text(value)
     return value[0] if key == "x" and len(value) == 1 else value
@@ -164,7 +168,11 @@ def minimize(
     ] = None,
     x0: Annotated[list[str] | None, _pairs("A start.", "[NAME=]VALUE")] = None,
     args: Annotated[list[str] | None, _pairs("A constant of the cost.")] = None,
+    periodic: Annotated[
+        list[str] | None, _pairs("A parameter whose bounds wrap around, or all.", "NAME")
+    ] = None,
     starts: Starts = None,
+    time_limit: Seconds = None,
     method: Method = None,
     learning_rate: Rate = None,
     max_steps: Steps = None,
@@ -197,6 +205,7 @@ def fit(
     ] = None,
     degree: Annotated[int | None, typer.Option(help="Of the model polynomial.")] = None,
     starts: Starts = None,
+    time_limit: Seconds = None,
     seed: Seed = None,
     out: Out = None,
     as_json: Json = False,

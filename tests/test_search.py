@@ -70,7 +70,7 @@ def test_unseen_heeds_lone_finds_that_no_independent_start_made():
     found = Findings(
         RunTable(*[reached] * 6),
         grouping.Minima(zeros.astype(int), *[zeros] * 6),
-        Effort(128 * one, one, 4 * one),
+        Effort.of_draws(128 * one, 4 * one),
     )
     assert found.unseen[0] == approx(0.06, abs=0.015)
 

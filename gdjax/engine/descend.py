@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdjax.engine.compiled import cached, compile_for, placed, resident, running
-from gdjax.engine.hardware import Hardware, require_memory_for_paths
+from gdjax.engine.hardware import REPEATED_ROWS, Hardware, require_memory_for_paths
 from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import USUAL_STEPS, Ends
 from gdjax.engine.maps import CHUNK_NUMBERS
@@ -64,7 +64,7 @@ class _FusedLoop:
                 fuel = int(max(1, min(used * _PAUSE_EVERY / took, 16 * fuel, 1 << 30)))
                 self._fuels.append(fuel)
             hardware.progress.advance(left - now_left)
-            left = now_left
+            left = 0 if hardware.deadline.passed else now_left
         return carry
 
 
@@ -78,6 +78,8 @@ def _pool(
     fitting = max(1, 1 << (CHUNK_NUMBERS // per_run).bit_length() >> 1)
     lanes = min(lanes, fitting) if record else lanes
     capacity = min(fitting, 16) if lanes == 1 else max(fitting, lanes * (1 if record else 8))
+    if hardware.repeats:
+        capacity = min(capacity, REPEATED_ROWS)
     if not hardware.on_cpu:
         capacity = lanes * (1 if record else _GPU_REFILLS)
     return Pool(method, objective, inputs.sharing, lanes, capacity, path_length), inputs
@@ -98,7 +100,10 @@ def descend(
     hardware: Hardware,
     record: int = 0,
 ) -> Ends:
-    """Run `method` from each start, with that start's `unit` and its `cell` of the setup."""
+    """Run `method` from each start, with that start's `unit` and its `cell` of the setup.
+
+    Past the deadline, runs are left `RUNNING`, and those that never began have no finite cost.
+    """
     (count, size), dtype = starts.shape, objective.dtype
     hardware = hardware_for(count, method, objective, hardware)
     trips = hardware.trips_left
@@ -108,13 +113,15 @@ def descend(
     def on_host(rows: slice, device: jax.Device, stop: threading.Event) -> None:
         assert host is not None
         points = np.concatenate([starts[rows], unit[rows]], axis=1, dtype=dtype)
-        found, spent = host.run(points, cell[rows], record, trips, stop)
+        found, spent = host.run(points, cell[rows], record, trips, stop, hardware.deadline)
         put_rows(ends, rows, found)
         hardware.trips.append(spent)
         hardware.progress.advance(len(points))
 
     def fused(rows: slice, device: jax.Device, stop: threading.Event) -> None:
         length, loop = rows.stop - rows.start, compiled(device)
+        if rows.start and hardware.deadline.passed:
+            return
         table = np.empty((pool.capacity, 2 * size), dtype)  # rows past the last are never read
         table[:length, :size], table[:length, size:] = starts[rows], unit[rows]
         own = [np.empty((pool.capacity, *values.shape[1:]), values.dtype) for values in inputs.own]
@@ -123,7 +130,8 @@ def descend(
         with running(dtype):
             tables = *placed([table], device), resident(inputs.shared, device), placed(own, device)
             carry = loop.run(length, max(1, record), tables, hardware, stop)
-        found = np.asarray(carry.ends)[:length]
+        rows = slice(rows.start, rows.start + int(np.asarray(carry.loaded)))
+        found = np.asarray(carry.ends)[: rows.stop - rows.start]
         ends.x[rows] = found[:, :size]
         ends.cost[rows], ends.steps[rows], ends.status[rows], ends.trials[rows] = found[:, size:].T
         if record:
@@ -139,7 +147,7 @@ def descend(
     if host := None if recorded_batch else HostLoop.of(method, objective, setup, hardware, count):
         least = _THREAD_OPERATIONS // objective.operations + 8
         hardware.run_chunks(on_host, count, host.ask.capacity, least)
-        if not (left := ends.status == Stop.RUNNING).any():
+        if not (left := ends.status == Stop.RUNNING).any() or hardware.deadline.passed:
             return ends
         again = starts[left], unit[left], cell[left], hardware, record  # no trips are left
         put_rows(ends, left, descend(method, objective, setup, *again))

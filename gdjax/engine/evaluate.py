@@ -12,7 +12,7 @@ from jax import Array
 
 from gdjax.engine.compiled import cached, resident, running
 from gdjax.engine.disk_cache import stored
-from gdjax.engine.hardware import Hardware
+from gdjax.engine.hardware import REPEATED_ROWS, Hardware
 from gdjax.engine.maps import CHUNK_NUMBERS, Map, Packing, Tiling, compile_map
 from gdjax.problem.cells import Inputs
 from gdjax.problem.objective import Cost, Objective, Setup
@@ -91,8 +91,10 @@ def evaluate(
     inputs = cost_inputs(setup)
     most = _CHUNK_OPERATIONS // operations
     hardware = hardware.for_work(count * operations)
-    if count > _FEW or hardware.many_cells or not hardware.on_cpu:
-        tiling = _across_lanes(hardware, operations // 4 + size, count, min(most, CHUNK_NUMBERS))
+    repeats = hardware.repeats and effort == 1
+    if count > _FEW or hardware.many_cells or repeats or not hardware.on_cpu:
+        most = min(most, REPEATED_ROWS if repeats else CHUNK_NUMBERS)
+        tiling = _across_lanes(hardware, operations // 4 + size, count, most)
     else:  # one point needs no loop, and nor do derivatives at the ends of a few runs
         looped = count > 1 if effort == 1 else hardware.batched
         most = min(most, _LONE_CAPACITY) if looped else 1

@@ -14,12 +14,14 @@ from typing import TypeVar
 import jax
 
 from gdjax.errors import Error
+from gdjax.interrupts import Deadline
 from gdjax.progress import Progress
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 Task = Callable[[slice, jax.Device, threading.Event], None]
 _AMPLE = 1 << 28  # bytes that any machine has
+REPEATED_ROWS = 256  # of the tables of such calls, which are filled and copied whole
 _CACHED = 1 << 13  # numbers in a CPU's pool
 _FILLING = 1 << 16  # lanes, which fill a GPU
 _BYTES_A_NUMBER = 128  # in a GPU's pool, with its derivatives and its place in a chunk
@@ -97,6 +99,8 @@ class Hardware:
     many_cells: bool = False  # then even the minima are many
     brief: bool = False  # descents begin in the host loop
     trips: list[float] = field(default_factory=list)  # through Python, that those have taken
+    repeats: bool = False  # very many calls follow, each of some hundred points
+    deadline: Deadline = field(default_factory=Deadline)  # at which descents stay `RUNNING`
 
     @classmethod
     def of(

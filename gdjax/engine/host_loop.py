@@ -20,6 +20,7 @@ from gdjax.engine.evaluate import SLIGHT_OPERATIONS, cost_inputs, measuring
 from gdjax.engine.hardware import Hardware
 from gdjax.engine.lane import USUAL_STEPS, Ends, Lane
 from gdjax.engine.maps import Map, Tiling, compile_map
+from gdjax.interrupts import Deadline
 from gdjax.methods.base import Method, Stop
 from gdjax.problem.cells import Inputs, every_cell
 from gdjax.problem.objective import Objective, Setup
@@ -84,7 +85,13 @@ class HostLoop(NamedTuple):
         return cls(ask, begin := stepping(), stepping(begin, ask), data, settings)
 
     def run(
-        self, points: np.ndarray, cell: np.ndarray, record: int, trips: float, stop: threading.Event
+        self,
+        points: np.ndarray,
+        cell: np.ndarray,
+        record: int,
+        trips: float,
+        stop: threading.Event,
+        deadline: Deadline,
     ) -> tuple[Ends, float]:
         """From rows of starts with their units, for at most so many `trips`; and those it took."""
         ask, begin, tell, data, settings = self
@@ -105,7 +112,7 @@ class HostLoop(NamedTuple):
                     going = table[:, status] == Stop.RUNNING.value
                     if record:
                         _keep_steps(paths, rows, packing.unpack(table), record)
-                    halted = spent > trips or stop.is_set()
+                    halted = spent > trips or stop.is_set() or deadline.passed
                     if halted or np.count_nonzero(going) <= _SPARSE * left:
                         break
                 finished[rows] = table

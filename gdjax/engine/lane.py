@@ -33,9 +33,10 @@ class Ends(NamedTuple):
 
     @classmethod
     def blank(cls, count: int, size: int, dtype: np.dtype, record: int) -> "Ends":
-        kinds = dtype, np.int32, np.int8, np.int32
         paths = np.empty(count if record else (count, 0), object)
-        return cls(np.empty((count, size), dtype), *(np.empty(count, k) for k in kinds), paths)  # type: ignore[call-arg]
+        steps, trials = np.zeros((2, count), np.int32)
+        cost, status = np.full(count, np.nan, dtype), np.full(count, Stop.RUNNING, np.int8)
+        return cls(np.zeros((count, size), dtype), cost, steps, status, trials, paths)
 
 
 def begin(method: Method, start: Array, setup: Setup) -> Lane:

@@ -20,7 +20,7 @@ from gdjax.problem.layout import is_number
 from gdjax.search.options import OPTION_NAMES, Options, whole_number
 
 MOST_CELLS = 10_000_000
-COST_KEYS = ("cost", "x0", "args", "bounds", "region", "scale")
+COST_KEYS = ("cost", "x0", "args", "bounds", "region", "scale", "periodic")
 FIT_KEYS = [name for name in inspect.signature(fit).parameters if name != "options"]
 _BY_NAME = ("args", "fixed", "guess", "bounds", "region", "x0", "model")
 _NUMERIC_OPTIONS = ("learning_rate", "tol", "step_tol", "max_steps")

@@ -14,11 +14,11 @@ from gdjax.experiment.grid import Group, with_value
 from gdjax.fitting.basis import is_linear
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.solve import descend_from, solve
-from gdjax.fitting.starts import find_starts
+from gdjax.fitting.starts import Outset, find_starts
+from gdjax.interrupts import Deadline
 from gdjax.methods.choice import is_first_order, read_method
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import equations
-from gdjax.problem.objective import Setup
 from gdjax.problem.problem import build_problem
 from gdjax.search.findings import Findings
 from gdjax.search.options import OPTION_NAMES, Options
@@ -38,7 +38,7 @@ class Ready:
 
     work: Plan | FitProblem
     size: int
-    _starts: list[tuple[np.ndarray, Setup]] = field(default_factory=list)  # found by a first block
+    _starts: list[Outset] = field(default_factory=list)  # found by a first block
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], group: Group) -> "Ready":
@@ -111,14 +111,15 @@ class Ready:
     def run(self, cells: range) -> tuple[Findings, dict[str, np.ndarray]]:
         """The search of some cells, and the columns of the table that only a fit has."""
         if isinstance(self.work, Plan):
-            return self.work.search(self.work.runner(self.size), cells), {}
+            deadline = Deadline(self.work.options.time_limit)
+            return self.work.search(self.work.runner(self.size, deadline=deadline), cells), {}
         with np.errstate(all="ignore"):
             if self.size == 1:
                 found, _, findings, _ = solve(self.work)
             else:
                 if not self._starts:
                     self._starts.append(find_starts(self.work))
-                found, _, findings, _ = descend_from(self.work, *self._starts[0], cells, self.size)
+                found, _, findings, _ = descend_from(self.work, self._starts[0], cells, self.size)
         assert findings is not None
         rmse = np.sqrt(found.rss / found.count)
         return findings, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}

@@ -83,7 +83,7 @@ class Outline:
         numbers = 2 * layout.size + 1 + (layout.size + 1) * kept_steps
         cell_bytes = ready.starts * (numbers * plan.problem.objective.dtype.itemsize + 9) + 200
         self.size += ready.size * cell_bytes
-        most = max(1, _BLOCK_BYTES // cell_bytes)
+        most = 1 if plan.options.time_limit else max(1, _BLOCK_BYTES // cell_bytes)
         seconds = ready.starts * max(1, max_steps) * plan.runner().step_work / OPERATIONS_A_SECOND
         first = int(np.clip(_BLOCK_SECONDS / seconds, 1, most))
         self.paces[len(self.entries)] = _Pace([first], most, max_steps)

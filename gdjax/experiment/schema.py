@@ -39,6 +39,9 @@ class Shared(BaseModel):
     max_steps: int | None = _key("The budget of accepted steps for each run.", 500)
     tol: float | None = _key("Tightens or loosens the stopping test; 0 takes every step.", 1e-06)
     step_tol: float | None = _key("Stop when a step's L1 norm is below this.", 0.001)
+    time_limit: float | None = _key(
+        "Seconds for an automatic search; in a sweep, for each cell.", 60
+    )
     seed: int | None = _key("Chooses the drawn starts.", 1)
     record: bool | int | None = _key("Keep every step of every run, or every so many.", True)
     dtype: Literal["float64", "float32"] | None = _key(
@@ -66,6 +69,9 @@ class Minimization(BaseModel):
     x0: float | Box | None = _key("A start. It gives `x` its structure.", {"x": -1})
     args: Box | None = _key(
         "More arguments for the cost; in a formula, constants by name.", {"a": 2}
+    )
+    periodic: bool | str | Box | None = _key(
+        "The bounds wrap around, as an angle's do: for all, or by name.", {"phi": True}
     )
 
 

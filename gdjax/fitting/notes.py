@@ -34,7 +34,7 @@ def rivals(fit: "Fit") -> np.ndarray:
     likelihood = description.loss in ("poisson", "binary_cross_entropy")
     worse = (findings.minima.cost - fit.cost) * fit.estimates.count[0] * (1 + likelihood)
     worse = worse / fit.estimates.variance[0]
-    return np.flatnonzero((worse > _REWRITTEN) & (worse < _RIVAL) & ~findings.is_global)
+    return np.flatnonzero((worse > _REWRITTEN) & (worse < _RIVAL) & ~findings.is_lowest)
 
 
 def _not_finite(fit: "Fit") -> str:

@@ -66,6 +66,8 @@ class FitProblem:
             message = f"There are more parameters ({size}) than points ({points})."
             raise Error(f"{message} Give more data, or hold some with fixed.", "y")
         likelihood.check(data.y, data.sigma)
+        if options.starts is None and not np.isnan(parameters.guess).any():
+            options.refuse_time_limit()
         if batch_size is not None:
             batch_size = min(whole_number(batch_size, "batch_size", 1, MOST_STARTS), len(data.y))
         if (standardize := more.get("standardize", False)) not in (True, False):

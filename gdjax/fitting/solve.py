@@ -11,14 +11,14 @@ import numpy as np
 from gdjax.engine.compiled import meanwhile
 from gdjax.errors import Error
 from gdjax.fitting import starts, uncertainty
-from gdjax.fitting.basis import Basis, LinearSystem
+from gdjax.fitting.basis import Basis, LinearSystem, is_linear
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.finite import RunsOff, near_the_origin
+from gdjax.fitting.guessing.elite import Tries
 from gdjax.fitting.lowest import lowest_ends
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.residuals import Rows
 from gdjax.methods.base import Stop
-from gdjax.problem.objective import Setup
 from gdjax.search import certify
 from gdjax.search.findings import Findings
 from gdjax.search.plan import Plan
@@ -69,11 +69,22 @@ def _directly(problem: FitProblem, basis: Basis) -> Solution:
     return Solution(found, 1.0, findings, functools.partial(_shown, problem, found, x, 1.0))
 
 
+def _with_evidence(findings: Findings, problem: FitProblem, tries: Tries | None) -> Findings:
+    """A search's best fits are no independent starts, but the draws that led to them were."""
+    if tries is not None:
+        led = np.append(findings.ties_for_best, False)[
+            findings.runs.minimum[findings.run_edges[:-1]]
+        ]
+        findings = findings.with_effort(tries=tries.made, reached=tries.reached * led)
+    convex = problem.working.likelihood.name != "cauchy" and is_linear(problem.working)
+    return findings.with_effort(certain=convex)
+
+
 def descend_from(
-    problem: FitProblem, points: np.ndarray, setup: Setup, cells: range = range(1), swept: int = 1
+    problem: FitProblem, outset: starts.Outset, cells: range = range(1), swept: int = 1
 ) -> Solution:
-    """From what `find_starts` gave. In a sweep, for some `cells` of the `swept` options."""
-    working, findings = problem.working, None
+    """In a sweep, for some `cells` of the `swept` options."""
+    working, findings, (points, setup, tries) = problem.working, None, outset
     plan = problem.plan(working, setup, np.nan_to_num(points[0]) if len(points) > 1 else points[0])
     runner = plan.runner(swept * working.cells, problem.progress)
     with meanwhile(functools.partial(uncertainty.prepare, runner)):
@@ -84,8 +95,9 @@ def descend_from(
             findings = plan.search(runner, cells, RunsOff(working))
             if swept == 1:  # the plainest fit is the first start
                 findings = findings.with_earliest_best()
+            findings = _with_evidence(findings, problem, tries)
             x, status = findings.best[0].astype(float), findings.best[2]
-            success = np.bincount(findings.minima.cell, findings.is_global, len(cells)) > 0
+            success = np.bincount(findings.minima.cell, findings.is_lowest, len(cells)) > 0
             unit = working.units(np.nan_to_num(x))
             errors = uncertainty.estimate(runner, x, unit, np.zeros(len(x), int))
     found = Estimates.of(problem, x, errors, status, success, working.level)
@@ -111,13 +123,13 @@ def solve(problem: FitProblem) -> Solution:
             return _directly(problem, problem.basis)
         with meanwhile(*_prepare_checks(problem)):
             found = starts.find_starts(problem)
-        first = descend_from(problem, *found)
+        first = descend_from(problem, found)
         old, regression = first.estimates, problem.regression
         failed = np.flatnonzero(~old.success)
         failed = failed[regression.observations.of_cells(failed).sound(regression.size)]
         if not failed.size or (again := starts.second_try(problem, failed)) is None:
             return first
-        new = (second := descend_from(again, *starts.find_starts(again))).estimates
+        new = (second := descend_from(again, starts.find_starts(again))).estimates
         better = new.success | (old.status[failed] == Stop.NON_FINITE)
         better &= ~(new.cost > old.cost[failed])
         if regression.cells == 1:

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gdjax.engine.compiled import meanwhile
 from gdjax.errors import Error
 from gdjax.fitting import robust
 from gdjax.fitting.basis import is_linear
-from gdjax.fitting.guessing.elite import explore, refine
+from gdjax.fitting.guessing.elite import Tries, explore, refine
 from gdjax.fitting.guessing.explorer import FEW_DRAWS, Explorer, Scored
 from gdjax.fitting.guessing.hints import Hints
 from gdjax.fitting.guessing.plainest import plainest
@@ -30,6 +31,12 @@ _MOST_REFINED, _COSTLY = 3, 100_000  # fits that are tried on all rows; from so 
 _MEDIAN_WINDOW = 5  # rows, of which two may be wild
 _MOST_SCALED = 64  # starts that help to set a robust loss's threshold
 _SECOND_STEPS = 1000  # a valley that a plain descent could not finish is a long one
+
+
+class Outset(NamedTuple):
+    points: np.ndarray  # (cell, start, parameter)
+    setup: Setup  # with the threshold that a robust loss takes
+    tries: Tries | None  # behind the first start, if the starts come from a search
 
 
 def _rows_near_guesses(regression: Regression) -> np.ndarray:
@@ -93,63 +100,67 @@ def _rivals(explorer: Explorer, found: Scored, count: int) -> tuple[np.ndarray, 
     return points[:, close], equal[close]
 
 
-def _best_fits(explorer: Explorer, whole: Explorer | None, count: int) -> np.ndarray:
+def _best_fits(explorer: Explorer, whole: Explorer | None, count: int) -> tuple[np.ndarray, Tries]:
     """The plainest best fit first. `whole` has all rows, where `explorer` has only a sample."""
     cells = np.arange(len(explorer.guess))
     if not explorer.searched.size:
-        return explorer.run(explorer.fresh(cells, 1), cells, 0)[0]
+        return explorer.run(explorer.fresh(cells, 1), cells, 0)[0], Tries(1, 1)
     with meanwhile(functools.partial(explorer.runner.prepare, Residuals.output)):
-        found = explore(explorer)
+        found, tries = explore(explorer)
     if len(cells) > 1:
-        return plainest(explorer, found[0][:, 0], cells)[:, None]
+        return plainest(explorer, found[0][:, 0], cells)[:, None], tries
     points, equal = _rivals(explorer, found, count)
     if whole is not None and whole.hints:
         explorer, some = whole, points[:, : _MOST_REFINED if count < _COSTLY else 1]
         points, equal = _rivals(explorer, refine(explorer, some), count)
     points[0, equal] = plainest(explorer, points[0, equal], np.zeros(equal.sum(), int))
-    return points
+    return points, tries
 
 
-def candidates(explorer: Explorer, whole: Explorer | None, regression: Regression) -> np.ndarray:
-    """(cell, candidate, parameter)."""
-    found = [_best_fits(explorer, whole, regression.count)]
+def candidates(
+    explorer: Explorer, whole: Explorer | None, regression: Regression
+) -> tuple[np.ndarray, Tries]:
+    """(cell, candidate, parameter), and the tries behind the first."""
+    first, tries = _best_fits(explorer, whole, regression.count)
+    found = [first]
     if (tuned := _tuned_guess(whole or explorer)) is not None:
-        found.append(_best_fits(replace(explorer, guess=tuned), whole, regression.count))
+        found.append(_best_fits(replace(explorer, guess=tuned), whole, regression.count)[0])
     if regression.likelihood.threshold and explorer.searched.size:
-        found.append(_best_fits(_without_outliers(explorer), None, regression.count))
+        found.append(_best_fits(_without_outliers(explorer), None, regression.count)[0])
     if regression.likelihood.deviance:
         # Least squares may predict a negative count; add a start at which the loss is finite.
         points = replace(explorer, searched=np.arange(regression.size)).few_draws()
         cells = np.arange(len(points))
         costs = regression.runner(explorer.runner.hardware).costs(points, cells)
         found.append(points[cells, np.nan_to_num(costs, nan=np.inf).argmin(axis=1), None])
-    return np.concatenate(found, axis=1)
+    return np.concatenate(found, axis=1), tries
 
 
 def _explorer(problem: FitProblem, regression: Regression) -> Explorer:
     hardware = problem.hardware(True, regression.cells > 1)
-    return Explorer.of(regression, hardware, problem.region, problem.scale, problem.options.seed)
+    return Explorer.of(regression, hardware, problem.region, problem.scale, problem.options)
 
 
-def _chosen(problem: FitProblem) -> np.ndarray:
+def _chosen(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
     """The starts, if none are asked for."""
     working, parameters = problem.working, problem.working.parameters
     likelihood, guess, large = working.likelihood, parameters.guess, working.size > LARGEST_DENSE
     if (complete := not np.isnan(guess).any()) and problem.options.starts != "auto":
-        return guess[:, None]
+        return guess[:, None], None
     trimmed = likelihood.name == "cauchy" and not problem.first_order and not large
     if is_linear(working) and (likelihood.logit or not likelihood.deviance) and not trimmed:
-        return parameters.guess_or(0)[:, None]
+        return parameters.guess_or(0)[:, None], None
     if large:
         raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")
     explorer = _explorer(problem, searched_rows(working, problem.options.seed))
     if problem.first_order:  # the descent is left to the method that was asked for
-        return explorer.promising(explorer.few_draws(), np.arange(working.cells), 2)[:, :1]
+        return explorer.promising(explorer.few_draws(), np.arange(working.cells), 2)[:, :1], None
     whole = _explorer(problem, working) if explorer.regression.count < working.count else None
-    found = [candidates(explorer, whole, working)]
+    first, tries = candidates(explorer, whole, working)
+    found = [first]
     if trimmed:
-        found.append(robust.trimmed_fits(explorer, found[0][:, :1]))
-    return np.concatenate(found + [guess[:, None]] * complete, axis=1)
+        found.append(robust.trimmed_fits(explorer, first[:, :1]))
+    return np.concatenate(found + [guess[:, None]] * complete, axis=1), tries
 
 
 def _asked(problem: FitProblem) -> np.ndarray:
@@ -173,17 +184,20 @@ def _asked(problem: FitProblem) -> np.ndarray:
     return points
 
 
-def find_starts(problem: FitProblem) -> tuple[np.ndarray, Setup]:
-    """(cell, start, parameter); and the setup, with the threshold that a robust loss takes."""
+def find_starts(problem: FitProblem) -> Outset:
     working, options, setup = problem.working, problem.options, problem.working.setup
-    points = _chosen(problem) if isinstance(options.starts, str | None) else _asked(problem)[None]
+    points, tries = (
+        _chosen(problem)
+        if isinstance(options.starts, str | None)
+        else (_asked(problem)[None], None)
+    )
     points = points.astype(float, copy=False)
     if working.likelihood.threshold and not working.known_noise:
         hardware = problem.hardware(working.cells > 1, working.cells > 1)
         setup, moved = robust.with_threshold(working, points[:, :_MOST_SCALED], hardware)
         if not problem.first_order and not options.record:
             points = np.concatenate([moved, points[:, _MOST_SCALED:]], axis=1)
-    return points, setup
+    return Outset(points, setup, tries)
 
 
 def second_try(problem: FitProblem, cells: np.ndarray) -> FitProblem | None:

@@ -53,7 +53,7 @@ def find_twins(fit: FitResult, findings: Findings) -> np.ndarray:
     linear = linear_parameters(regression.objective.program, layout)
     others = np.setdiff1d(np.arange(layout.size), linear)
     twins = _by_swaps(fit, linear) if len(others) > 1 else []
-    if len(tied := findings.minima.x[findings.is_global & ~findings.minima.flat]) > 1:
+    if len(tied := findings.minima.x[findings.is_lowest & ~findings.minima.flat]) > 1:
         shaping = regression.roles.shaping(layout.leaf_of_entries, others)
         known = np.array([fit.estimates.values[0], *twins])
         twins += list(tied[unlike(known[:, shaping], tied[:, shaping])])

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gdjax.problem.bounds import OPEN
 from gdjax.problem.objective import Expansion, Need, Setup
-from gdjax.problem.region import OPEN
 
 Memory = TypeVar("Memory")
 Numbers = TypeVar("Numbers", np.ndarray, Array)

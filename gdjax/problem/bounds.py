@@ -9,6 +9,9 @@ import numpy as np
 from gdjax.errors import Error, suggest
 from gdjax.problem.layout import Layout, Path, is_number, label, path_of, real_array
 
+Box = tuple[np.ndarray, np.ndarray]  # a low and a high for each parameter
+OPEN = 1e150  # a bound beyond this is a way to write an open side
+
 
 def _is_pair(spec: Any) -> bool:
     listed = type(spec) in (list, tuple) or (isinstance(spec, np.ndarray | jax.Array) and spec.ndim)

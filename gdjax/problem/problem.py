@@ -11,16 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdjax.errors import Error, suggest
-from gdjax.problem.bounds import example_from, read_limits
+from gdjax.problem.bounds import Box, example_from, read_limits
 from gdjax.problem.cells import PerCell
 from gdjax.problem.costs import COSTS, find_cost
 from gdjax.problem.formula import Formula, parse
 from gdjax.problem.layout import Layout, by_label, is_number, is_number_list, real_array
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
+from gdjax.problem.periods import read_periodic, with_periods, wrapped
 from gdjax.problem.precision import DOUBLE, SINGLE, precision
 from gdjax.problem.program import Data, Program, trace
-from gdjax.problem.region import Box, Region, read_region
+from gdjax.problem.region import Region, read_region
 
 Traced = TypeVar("Traced", bound=tuple)  # a program, its data, and perhaps more
 
@@ -131,11 +132,13 @@ def _trace_cost(
     args: Any,
     varying: Sequence[tuple[str | int, np.dtype]],
     dtype: np.dtype,
+    period: Box | None = None,
 ) -> tuple[Program, Data]:
     count = len(layout.shapes)
 
     def flat_cost(*inputs: jax.Array) -> jax.Array:
-        x = layout.assemble(inputs[:count])
+        leaves = inputs[:count]
+        x = layout.assemble(leaves if period is None else with_periods(leaves, layout, period))
         given: dict[Any, Any] = dict(args if isinstance(args, Mapping) else enumerate(args))
         given.update(zip((name for name, _ in varying), inputs[count:], strict=True))
         if isinstance(cost, Formula):
@@ -177,6 +180,7 @@ def build_problem(
     starts: Any = None,
     region: Any = None,
     scale: Any = None,
+    periodic: Any = None,
     dtype: np.dtype | None = None,
 ) -> Problem:
     """A value in `args` may be a `PerCell` of numbers, which becomes an input of the program."""
@@ -212,23 +216,27 @@ def build_problem(
         bounds, region = (_resized(box, layout) for box in (known.bounds, known.region))
 
     limits = read_limits(bounds, layout, "bounds")
-    start = None if x0 is None else flatten_given(layout, x0, "x0", 0)
-    points = None if given is None else flatten_given(layout, given, "starts", 1)
+    period = read_periodic(periodic, layout, limits)
+    start = None if x0 is None else wrapped(flatten_given(layout, x0, "x0", 0), period)
+    points = None if given is None else wrapped(flatten_given(layout, given, "starts", 1), period)
     for key, rows in ("x0", None if start is None else start[None]), ("starts", points):
         if rows is not None:
             check_inside(rows, limits, layout, key)
     anchor = points if points is not None or start is None else start[None]
     drawn = points is None and (start is None or starts is not None)
-    area = read_region(region, scale, layout, limits, anchor, drawn)
+    area = read_region(region, scale, layout, limits, anchor, drawn, period)
+    if period is not None:
+        walls = np.isnan(period[0])
+        limits = np.where(walls, limits[0], -np.inf), np.where(walls, limits[1], np.inf)
 
     named = args.items() if isinstance(args, Mapping) else enumerate(args)
     swept = {name: value for name, value in named if isinstance(value, PerCell)}
     varying = [(name, value.cells.dtype) for name, value in swept.items()]
 
     def attempt(precision: np.dtype) -> tuple[Program, Data]:
-        if isinstance(cost, Formula) and not args:
+        if isinstance(cost, Formula) and not args and period is None:
             return _trace_formula(cost, layout, precision)
-        return _trace_cost(cost, layout, args, varying, precision)
+        return _trace_cost(cost, layout, args, varying, precision, period)
 
     (program, data), working = trace_first_precision(attempt, dtype, "cost")
     own = [v.astype(working) if v.cells.dtype.kind == "f" else v for v in swept.values()]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from gdjax.errors import Error
-from gdjax.problem.bounds import entries_under, read_limits
+from gdjax.problem import periods
+from gdjax.problem.bounds import OPEN, Box, entries_under, read_limits
 from gdjax.problem.layout import Layout
 
-Box = tuple[np.ndarray, np.ndarray]  # a low and a high for each parameter
-OPEN = 1e150  # a bound beyond this is a way to write an open side
 _LOG_RATIO = 1000  # even draws would put next to none in the lowest decade
 _LATTICE_DIMENSIONS = 6  # beyond this, the lattice's neighbouring coordinates correlate
 _LONGEST_MIXED_LEAF = 16
@@ -39,6 +38,10 @@ class Region:
     unit: np.ndarray
     guessed: np.ndarray  # where no bound or region gave some side
     widest: np.ndarray | None = None  # for given starts: the box's width, infinite where open
+    period: Box | None = None  # the bounds that wrap around; see periods.py
+
+    def wrapped(self, x: np.ndarray, radius: np.ndarray | float = 0.0) -> np.ndarray:
+        return periods.wrapped(x, self.period, radius)
 
     def unit_at(self, points: np.ndarray) -> np.ndarray:
         """The unit for runs at these points; on a log scale it is a few decades' worth."""
@@ -137,6 +140,7 @@ def read_region(
     bounds: Box,
     given: np.ndarray | None,
     drawn: bool,
+    period: Box | None = None,
 ) -> Region:
     """The region, from the first that says: `region`, the bounds, or the `given` starts."""
     low, high = read_limits(region, layout, "region")
@@ -163,5 +167,6 @@ def read_region(
         lone = (least == most) & ((most != 0) | ~closed)
         unit = np.where(lone, np.minimum(unit, size), unit)
     # A guessed side can fall just above zero by chance.
-    log = read_scale(scale, closed_low & (low > 0) & (high >= _LOG_RATIO * low), low, layout)
-    return Region(low, high, log, np.where(unit > 0, unit, size), ~closed, widest)
+    log = closed_low & (low > 0) & (high >= _LOG_RATIO * low)
+    log = read_scale(scale, log & (period is None or np.isnan(period[0])), low, layout)
+    return Region(low, high, log, np.where(unit > 0, unit, size), ~closed, widest, period)

@@ -14,9 +14,10 @@ from gdjax.search.result import Result
 
 
 def _mark_minima(ax: Axes, result: Result, *coordinates: np.ndarray) -> None:
-    best = result.findings.is_global
+    best = result.findings.is_lowest
+    lowest = "global" if "global" in result.findings.kinds else "lowest"
     dot = {**STAR, "marker": "o", "color": OTHER}
-    for kind, chosen, style, size in ("local", ~best, dot, 7), ("global", best, STAR, 16):
+    for kind, chosen, style, size in ("local", ~best, dot, 7), (lowest, best, STAR, 16):
         if chosen.any():
             points = [values[chosen][:MOST_MARKED] for values in coordinates]
             shrink = 1 if chosen.sum() < 30 else 0.6
@@ -80,7 +81,7 @@ def _draw_arrows(ax: Axes, trail: Trail, every: int | None) -> None:
     shown = ax.transLimits.transform(ax.transScale.transform(points))
     apart = np.hypot(*np.diff(shown[[0, *marks]], axis=0).T)
     style = dict(arrowstyle="-|>", color=trail.colour, shrinkA=0, shrinkB=0, mutation_scale=14)
-    for mark in marks[(apart > 0.02) & (apart < 2)]:
+    for mark in marks[(apart > 0.02) & (apart < 2) & np.isfinite(points[marks - 1, 0])]:
         ax.annotate("", points[mark], points[mark - 1], arrowprops=style)
 
 

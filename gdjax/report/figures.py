@@ -15,16 +15,23 @@ from gdjax.report.canvas import Drawing
 from gdjax.report.comparison_figures import errors_by_model, fits_side_by_side, fits_together
 from gdjax.report.cost_figures import contours, curve, slices, surface
 from gdjax.report.fit_figures import fit_curve, histograms, plane, predicted, profiles, stages
-from gdjax.report.run_figures import basins, cost_by_step, final_costs, search_of, trails
+from gdjax.report.run_figures import (
+    basins,
+    cost_by_step,
+    cost_by_time,
+    final_costs,
+    search_of,
+    trails,
+)
 from gdjax.report.sweep_figures import heat_map, minima_along, outcomes, side_by_side, swept_axes
 from gdjax.search.result import Result
 from gdjax.shown import Shown
 
 __all__ = [
-    "animate", "basins", "contours", "cost_by_step", "curve", "errors_by_model", "final_costs",
-    "fit_curve", "fits_side_by_side", "fits_together", "heat_map", "histograms", "main_figure",
-    "minima_along", "outcomes", "plane", "predicted", "profiles", "side_by_side", "slices",
-    "stages", "suitable", "surface",
+    "animate", "basins", "contours", "cost_by_step", "cost_by_time", "curve", "errors_by_model",
+    "final_costs", "fit_curve", "fits_side_by_side", "fits_together", "heat_map", "histograms",
+    "main_figure", "minima_along", "outcomes", "plane", "predicted", "profiles", "side_by_side",
+    "slices", "stages", "suitable", "surface",
 ]  # fmt: skip
 
 
@@ -36,6 +43,7 @@ def _for_search(result: Result) -> dict[Drawing, bool]:
     return {
         curve: sampled and size == 1,
         contours: sampled and size == 2,
+        cost_by_time: bool(result.findings.effort.hops[0]),
         basins: many and size <= 2,
         final_costs: many or not sampled,
         cost_by_step: "path" in samples and bool(result.findings.runs.steps.any()),

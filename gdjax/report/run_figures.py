@@ -10,10 +10,12 @@ from gdjax.errors import Error
 from gdjax.fitting.fit import Fit
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, INK, OTHER
+from gdjax.report.search_summary import tries_line
 from gdjax.search.result import Result
 from gdjax.storage import Record
 
 MOST_MARKED = 2000
+_SAME = 1e-6  # of the whole fall
 
 
 class Trail(NamedTuple):
@@ -40,11 +42,13 @@ def _outcome(result: Result, run: int) -> tuple[str, str]:
     minimum = int(result.findings.runs.minimum[run])
     if minimum < 0:
         status = str(result.runs.status[run])
-        return FAILURES[status], status
+        return (
+            (COLOURS[-1], "other minima") if status == "converged" else (FAILURES[status], status)
+        )
     if len(result.minima) > len(COLOURS) and minimum >= len(COLOURS) - 1:
         return COLOURS[-1], "other minima"
     name = f"{result.minima[minimum].kind} minimum"
-    ambiguous = len(result.minima) > 2 or result.findings.is_global.sum() != 1
+    ambiguous = len(result.minima) > 2 or result.findings.is_lowest.sum() != 1
     return COLOURS[minimum], f"{name} {minimum + 1}" if ambiguous else name
 
 
@@ -59,7 +63,17 @@ def trails(result: Result) -> list[Trail]:
         steps = np.minimum(np.arange(kept) * every, last)
         colour, outcome = _outcome(result, run)
         colour = OTHER if len(result.runs) == 1 else colour
-        found.append(Trail(steps, canvas.finite(path[:kept]), colour, outcome))
+        points = canvas.finite(path[:kept])
+        if (period := result.samples().get("period")) is not None:  # no line crosses the figure
+            seams = np.flatnonzero(
+                (np.abs(np.diff(points[:, :-1], axis=0)) > period / 2).any(axis=1)
+            )
+            gaps = np.where(np.arange(len(points.T)) < len(period), np.nan, points[seams])
+            steps, points = (
+                np.insert(steps, seams + 1, steps[seams]),
+                np.insert(points, seams + 1, gaps, 0),
+            )
+        found.append(Trail(steps, points, colour, outcome))
     return found
 
 
@@ -89,7 +103,7 @@ def basins(result: Result | Fit, ax: Axes | None = None) -> Figure:
     """Which start ends where."""
     result, ax = search_of(result), canvas.axes(ax)
     runs, name = result.findings.runs, result.layout.name
-    shown = canvas.thinned(len(runs.cost))
+    shown = canvas.thinned(result.findings.effort.drawn[0])
     if result.settings["drawn"]:  # every prefix of drawn starts is evenly spread
         shown = np.arange(len(shown))
     log = result.samples().get("log", [False, False])
@@ -130,6 +144,28 @@ def cost_by_step(result: Result | Fit, ax: Axes | None = None) -> Figure:
     return canvas.finished(ax, "step", label, "Cost by step", legend=True)
 
 
+@canvas.figure_of(Result)
+def cost_by_time(result: Result, ax: Axes | None = None) -> Figure:
+    """The lowest cost as the search went on, and how many independent tries reached it."""
+    course, ax = result.findings.course, canvas.axes(ax)
+    if not len(course.cost):
+        raise Error("This figure needs an automatic search, which this result does not have.")
+    lowest = np.fmin.accumulate(canvas.finite(course.cost))
+    lowest[-1] = np.fmin(lowest[-1], canvas.finite(result.cost))
+    fall = np.fmax.reduce(lowest) - lowest[-1]
+    ax.step(course.seconds, lowest, ".-", where="post", color=OTHER, lw=1.2)
+    ax.plot(
+        course.seconds[np.argmax(lowest <= lowest[-1] + _SAME * fall)],
+        lowest[-1],
+        ms=14,
+        **canvas.STAR,
+    )
+    ax.set_xlim(left=0)
+    return canvas.finished(
+        ax, "seconds, with compilation", "lowest cost so far", tries_line(result)
+    )
+
+
 @canvas.figure_of(Result, Fit)
 def final_costs(result: Result | Fit, ax: Axes | None = None) -> Figure:
     """Every run's last cost, sorted. A long level stretch is a large basin."""
@@ -138,17 +174,17 @@ def final_costs(result: Result | Fit, ax: Axes | None = None) -> Figure:
     ranks = canvas.thinned(len(runs.cost), 2000)
     order = np.argsort(runs.cost)[ranks]
     minimum = runs.minimum[order]
-    best = np.append(result.findings.is_global, False)[minimum]
+    best = np.append(result.findings.is_lowest, False)[minimum]
     polished = np.append(result.findings.minima.cost, np.nan)[minimum]
     costs = np.where(minimum >= 0, polished, runs.cost[order])
     costs = canvas.finite(np.where(best, result.cost, costs))  # ties differ only by rounding
     lost = np.isnan(costs) | ((result.runs.status[order] == "diverged") & (costs > result.cost))
-    costs[lost] = np.nan
+    costs[lost], converged = np.nan, result.runs.status[order] == "converged"
     costs, label = canvas.cost_axis(ax, costs, np.nanmin([*costs, np.inf]))
     for chosen, colour, name in (
-        (best, BEST, "global minimum"),
-        ((minimum >= 0) & ~best, OTHER, "local minimum"),
-        ((minimum < 0) & ~lost, FAINT, "unfinished"),
+        (best, BEST, f"{result.minima[0].kind if best.any() else None} minimum"),
+        (converged & ~best, OTHER, "local minimum"),
+        (~converged & ~lost, FAINT, "unfinished"),
     ):
         if chosen.any():
             ax.plot(ranks[chosen] + 1, costs[chosen], ".", color=colour, label=name)

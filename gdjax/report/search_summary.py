@@ -5,15 +5,29 @@ import numpy as np
 from gdjax.errors import counted
 from gdjax.problem.layout import Layout
 from gdjax.report.summary import Summary, TextTable, digits_to_show, number, percent
+from gdjax.search.findings import Ending
 from gdjax.search.result import Result
+from gdjax.search.ties import equal_cost_groups
 from gdjax.storage import Record
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 6
+_ALIKE = 1e-5  # of a distance
+_STOPPED = {
+    Ending.BUDGET: "at the budget",
+    Ending.SETTLED: "when no new minima appeared",
+    Ending.AGREED: "when populations agreed",
+    Ending.TIME: "at the time limit",
+    Ending.INTERRUPTED: "by Ctrl-C",
+}
+
+
+def _without_noise(x: np.ndarray, radius: np.ndarray | float) -> np.ndarray:
+    """The first few coordinates, with what is zero within its accuracy as zero."""
+    return np.where(np.abs(x) < radius, 0, x)[:_MOST_COLUMNS]
 
 
 def _coordinates(result: Result, x: np.ndarray, radius: np.ndarray | float = 0.0) -> list[str]:
-    """The first few, with what is zero within its accuracy shown as zero."""
-    shown = np.where(np.abs(x) < radius, 0, x)[:_MOST_COLUMNS]
+    shown = _without_noise(x, radius)
     starts = result.findings.runs.start[:4096, :_MOST_COLUMNS]
     steps = np.abs(starts - shown).max(axis=0) * 1e-4 * (len(starts) > 1)  # of what was searched
     digits = map(digits_to_show, shown, steps)
@@ -33,13 +47,17 @@ def _verdict(result: Result) -> str:
             return f"Ran {steps}, to a cost of {number(result.cost)}."
         return f"No minimum was found from {counted(starts, 'start')}."
     lead = f"Found {counted(found, 'minimum', 'minima')} from {counted(starts, 'start')}"
+    if result.findings.effort.partial[0]:
+        lead = f"Found too many minima to list, and kept the best {found:,}"
     if not result.success:
-        return f"{lead}, but an unfinished run went lower."
-    ties = int(result.findings.is_global.sum())
+        lower = number(result.findings.lowest_unfinished[0])
+        return f"{lead}, but an unfinished run went lower, to {lower}."
+    ties, kind = int(result.findings.is_lowest.sum()), result.findings.kinds[0]
+    doubt = " A lower one may exist." * (kind == "lowest")
     if found == 1:
-        return f"{lead}, with cost {number(result.cost)}."
-    best = "the global one has" if ties == 1 else f"{ties} tie for the lowest"
-    return f"{lead}; {best} cost {number(result.cost)}."
+        return f"{lead}, with cost {number(result.cost)}.{doubt}"
+    best = f"the {kind} one has" if ties == 1 else f"{ties:,} tie for the lowest"
+    return f"{lead}; {best} cost {number(result.cost)}.{doubt}"
 
 
 def method_line(settings: Record) -> str:
@@ -52,27 +70,67 @@ def method_line(settings: Record) -> str:
     return f"Method: {method}, in {settings['dtype']} on {settings['device']}."
 
 
-def _coverage(result: Result) -> str:
-    effort, lead = result.findings.effort, ""
+def tries_line(result: Result) -> str:
+    effort = result.findings.effort
+    tries = counted(int(effort.tries[0]), "independent try", "independent tries")
+    return f"{effort.reached[0]:,} of {tries} reached the lowest cost"
+
+
+def _coverage(result: Result) -> list[str]:
+    effort, facts = result.findings.effort, []
     if result.settings["starts"] == "auto":
-        why = "when no new minima appeared" if effort.settled[0] else "at the budget"
-        lead = f"Stopped {why}. "
-    chance = percent(result.unseen)
-    return f"{lead}The chance that one more start finds a new one is about {chance}."
+        facts.append(f"Stopped {_STOPPED[effort.ending[0]]}.")
+    if effort.hops[0] and result.minima:
+        starts, populations = effort.drawn[0], int(effort.tries[0] - effort.drawn[0])
+        facts.append(
+            f"After {counted(starts, 'start')}, {counted(populations, 'population')} learned from"
+            f" their best ends, in {effort.hops[0]:,} more descents; {tries_line(result)}."
+        )
+    if result.minima and len(result.runs) > 1 and not effort.partial[0]:
+        chance = percent(result.unseen)
+        facts.append(f"The chance that one more start finds a new one is about {chance}.")
+    return [" ".join(facts)] * bool(facts)
+
+
+def _copies(result: Result) -> list[np.ndarray]:
+    """The minima of each row. Those of one cost share a row if they lie around one centre, as
+    mirrored, turned and swapped copies do, or if the table has no room for them all."""
+    minima = result.findings.minima
+    first = equal_cost_groups(minima.cell, minima.cost, minima.margin)
+    groups = np.split(
+        np.argsort(first, kind="stable"), np.cumsum(np.unique(first, return_counts=True)[1])
+    )
+    rows: list[np.ndarray] = []
+    for group in groups[:-1][:_MOST_ROWS]:
+        apart = np.linalg.norm(minima.x[group] - minima.x[group].mean(axis=0), axis=1)
+        shared = len(first) > _MOST_ROWS or np.ptp(apart) <= _ALIKE * apart.max()
+        rows += [group] if shared else list(group[:, None])
+    return rows
+
+
+def _row(result: Result, copies: np.ndarray) -> list[str]:
+    minima, each = result.findings.minima, [result.minima[at] for at in copies]
+    # Rounding orders equal costs, so the position chooses the one to show.
+    at = max(
+        copies,
+        key=lambda at: _without_noise(minima.x[at], minima.radius[at]).astype(np.float32).tolist(),
+    )
+    shown = result.minima[at]
+    marks = [f"{len(copies):,} copies"] * (len(copies) > 1)
+    marks += ["at a bound"] * shown.at_bound + ["flat"] * shown.flat
+    marks += ["only from the faces"] * (not any(minimum.count for minimum in each))
+    point, share = _coordinates(result, minima.x[at], minima.radius[at]), sum(m.share for m in each)
+    return [each[0].kind, *point, number(each[0].cost), percent(share), ", ".join(marks)]
 
 
 def of_result(result: Result) -> Summary:
     names, findings = _coordinate_names(result.layout), result.findings
     if result.minima:
-        rows = []
-        for minimum, x, radius in zip(
-            result.minima[:_MOST_ROWS], findings.minima.x, findings.minima.radius, strict=False
-        ):
-            marks = ["at a bound"] * minimum.at_bound + ["flat"] * minimum.flat
-            marks += ["only from the faces"] * (minimum.count == 0)
-            cells = [*_coordinates(result, x, radius), number(minimum.cost), percent(minimum.share)]
-            rows.append([minimum.kind, *cells, ", ".join(marks)])
-        more = len(result.minima) - len(rows)
+        copies = _copies(result)
+        rows, more = (
+            [_row(result, some) for some in copies],
+            len(result.minima) - sum(map(len, copies)),
+        )
         omitted = f"and {more:,} more; to_frame() lists them all" if more else ""
         header = ["kind", *names, "cost", "share", ""]
         table = TextTable(header, rows, frozenset({0, len(names) + 3}), omitted)
@@ -83,6 +141,5 @@ def of_result(result: Result) -> Summary:
     steps = counted(int(np.median(result.runs.steps)), "step")
     steps = steps if len(result.runs) == 1 else f"a median of {steps}"
     facts = [f"Runs: {endings}, after {steps}. {method_line(result.settings)}"]
-    if result.minima and len(result.runs) > 1:
-        facts.append(_coverage(result))
+    facts += _coverage(result)
     return Summary(result.settings["title"], _verdict(result), [table], facts, result.notes)

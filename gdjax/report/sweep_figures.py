@@ -218,7 +218,7 @@ def minima_along(
         best = _ties(piece, piece["rows.cost"][cell])
         for kind, chosen, colour, face in (
             ("local", ~best, OTHER, "white"),
-            ("global", best, BEST, BEST),
+            ("lowest", best, BEST, BEST),
         ):
             if (chosen := chosen & np.isin(cells[cell], rows.index)).any():
                 x = rows[axis].loc[cells[cell[chosen]]]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WORK = 3e10  # for one cell: some seconds on a laptop
+WORK = 3e10  # for listing one cell's minima: some seconds on a laptop
 OPERATIONS_A_SECOND = 5e9
+_LISTING_SHARE = 2 / 3  # of a whole search; the rest is for learning from its ends
 
 
 def affordable(work: float, share: float, least: int, most: int) -> int:
@@ -18,9 +19,17 @@ class Budget:
     """What each cell of an open-ended search has spent, on descending and on judging."""
 
     spent: np.ndarray
+    seconds: float | None = None  # a time limit, which is planned for at the usual speed
 
-    def charge(self, cell: np.ndarray, work: np.ndarray | float) -> None:
-        self.spent[:] += np.bincount(cell, np.broadcast_to(work, cell.shape), len(self.spent))
+    @property
+    def total(self) -> float:
+        return WORK / _LISTING_SHARE if self.seconds is None else self.seconds * OPERATIONS_A_SECOND
 
-    def allows_doubling(self) -> np.ndarray:
-        return 2 * self.spent <= WORK
+    @property
+    def for_listing(self) -> float:
+        return _LISTING_SHARE * self.total
+
+    def charge(self, cell: np.ndarray, work: np.ndarray | float, once: float = 0) -> None:
+        """`work` for each entry of `cell`, and more `once` for each cell that has any."""
+        each = np.bincount(cell, np.broadcast_to(work, cell.shape), len(self.spent))
+        self.spent[:] += each + once * (each > 0)

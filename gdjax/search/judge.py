@@ -39,6 +39,15 @@ class Verdicts(NamedTuple):
     status: np.ndarray
     steps: np.ndarray  # taken after leaving a point that was no minimum
 
+    @classmethod
+    def open(cls, x: np.ndarray, cost: np.ndarray) -> "Verdicts":
+        """With none given yet."""
+        count = len(x)
+        numbers = x.copy(), cost.copy(), np.zeros(count), np.zeros(x.shape)
+        flat, presumed = np.zeros((2, count), bool)
+        status, steps = np.full(count, Stop.RUNNING, np.int8), np.zeros(count, np.int32)
+        return cls(*numbers, flat, presumed, status, steps)
+
 
 @dataclass(frozen=True)
 class Judge:
@@ -78,14 +87,12 @@ class _Examination:
     def __init__(
         self, judge: Judge, x: np.ndarray, start: np.ndarray, unit: np.ndarray, cell: np.ndarray
     ) -> None:
-        self.judge, self.runner, count = judge, judge.runner, len(x)
+        self.judge, self.runner, count = judge, judge.runner.in_overtime(), len(x)
         self.start, self.unit, self.cell = start, np.broadcast_to(unit, x.shape), cell
         # A level point has no slope and no curvature at all.
-        self.polished, self.regular, self.level, flat, presumed = np.zeros((5, count), bool)
+        self.polished, self.regular, self.level = np.zeros((3, count), bool)
         self.leader = np.full(count, -1)
-        numbers = x.copy(), np.empty(count, x.dtype), np.zeros(count), np.zeros(x.shape)
-        status, steps = np.full(count, Stop.RUNNING, np.int8), np.zeros(count, np.int32)
-        self.verdicts = Verdicts(*numbers, flat, presumed, status, steps)
+        self.verdicts = Verdicts.open(x, np.empty(count, x.dtype))
 
     def settle(self, rows: np.ndarray, may_follow: bool) -> None:
         status, batch = self.verdicts.status, max(1, _NUMBERS_AT_ONCE // self.start.shape[1])
@@ -113,7 +120,12 @@ class _Examination:
         size = np.maximum(size, default_tol(x.dtype) * np.abs(found.x))  # well beyond rounding
         if may_follow and doubtful.sum() > _CROWD:
             doubtful &= ~self._follow(rows, found, size, doubtful)
-        self._probe(rows[doubtful], _take(found, doubtful), size[doubtful], travel[doubtful])
+        rows, deadline = rows[doubtful], self.runner.hardware.deadline
+        if not deadline.passed:
+            self._probe(rows, _take(found, doubtful), size[doubtful], travel[doubtful])
+        if deadline.passed:  # descents were cut short, and prove nothing
+            verdicts.x[rows], verdicts.cost[rows] = found.x[doubtful], found.cost[doubtful]
+            verdicts.status[rows] = Stop.MAX_STEPS
 
     def _follow(
         self, rows: np.ndarray, found: Certificate, size: np.ndarray, doubtful: np.ndarray

@@ -1,8 +1,9 @@
 """`gdjax.minimize`."""
 
+import contextlib
 from typing import Any
 
-from gdjax.interrupts import interruptible
+from gdjax.interrupts import Deadline, interruptible
 from gdjax.problem.problem import build_problem
 from gdjax.progress import Progress
 from gdjax.search.options import OPTION_NAMES, Options
@@ -20,11 +21,13 @@ def minimize(
     starts: Any = None,
     region: Any = None,
     scale: Any = None,
+    periodic: Any = None,
     method: Any = "auto",
     learning_rate: Any = None,
     max_steps: int | None = None,
     tol: float | None = None,
     step_tol: float | None = None,
+    time_limit: float | None = None,
     seed: int = 0,
     record: bool | int = False,
     dtype: Any = None,
@@ -40,15 +43,18 @@ def minimize(
         args: More arguments for the cost: a tuple, or a dict that is passed by keyword.
         bounds: Hard limits: one `(low, high)` for all, a pair a parameter, or pairs by name.
         starts: A count, `"auto"`, or starts along a leading axis. The default is one run from
-            `x0` if that is given, and else `"auto"`: add starts until no new minima appear.
+            `x0` if that is given, and else `"auto"`: list every minimum or, where they
+            are too many, learn from the best ends. Ctrl-C then gives the best so far.
         region: Where starts are drawn, written like `bounds`. Runs may leave it.
         scale: `"linear"` or `"log"`, for all or by name: how starts are drawn.
+        periodic: True, for all or by name: the bounds wrap around, as an angle's do.
         method: `"auto"`, `"bfgs"`, `"lbfgs"`, `"newton"`, `"gd"`, `"momentum"`, an optax
             optimizer's name, `{"name": "adam", "b1": 0.8}`, or an optax transformation.
         learning_rate: A number, an optax schedule, or `{"schedule": "cosine_decay", ...}`.
         max_steps: The budget of accepted steps for each run.
         tol: Tightens or loosens the stopping test (1e-8 in float64); 0 takes every step.
         step_tol: The classroom rule: stop when a step's L1 norm is below this.
+        time_limit: Seconds for an automatic search, in place of its budget of work.
         seed: Chooses the drawn starts.
         record: Keep every step of every run (True), or every so many.
         dtype: `"float64"` (the default, whatever JAX's own is) or `"float32"`.
@@ -64,7 +70,9 @@ def minimize(
     """
     given = locals()
     options = Options.checked(**{name: given[name] for name in OPTION_NAMES})
-    problem = build_problem(cost, x0, args, bounds, starts, region, scale, options.dtype)
+    deadline = Deadline(options.time_limit)
+    problem = build_problem(cost, x0, args, bounds, starts, region, scale, periodic, options.dtype)
     plan = Plan.of(problem, options)
-    with Progress(options.progress) as bar:
-        return Result.of(plan, plan.search(plan.runner(progress=bar)))
+    catching = contextlib.nullcontext() if plan.starts else deadline.catching()
+    with Progress(options.progress) as bar, catching:
+        return Result.of(plan, plan.search(plan.runner(progress=bar, deadline=deadline)))

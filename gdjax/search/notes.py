@@ -7,7 +7,7 @@ import numpy as np
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
 from gdjax.problem.problem import Problem
-from gdjax.search.findings import Findings
+from gdjax.search.findings import ENOUGH_TRIES, Ending, Findings
 from gdjax.storage import Record
 
 _LIKELY = 0.01  # a chance of a new minimum that is worth a note
@@ -59,8 +59,10 @@ def about_runs(findings: Findings, settings: Record) -> Iterator[str]:
             advice = (_FIRST_ORDER_ADVICE if settings["first_order"] else _ADVICE)[status]
             began = np.isfinite(runs.cost[runs.status == STATUSES.index(status)]).any()
             advice = advice if began or status != "non_finite" else _NO_START
+            if status == "max_steps" and findings.effort.ending[0] >= Ending.TIME:
+                advice = "had not ended when the search was stopped."
             yield f"{who} {advice.format(**settings)}"
-    if len(findings.minima.cost) and not findings.is_global.any():
+    if len(findings.minima.cost) and not findings.is_lowest.any():
         lower = f"ended lower ({findings.lowest_unfinished[0]:.6g}) than every minimum"
         yield f"An unfinished run {lower}, so none is called global."
 
@@ -74,10 +76,20 @@ def about_minima(
         yield f"The best minimum is at a bound of {names}; the cost may fall beyond it."
     if findings.minima.flat[0]:
         yield "The best minimum is flat: other points have the same cost, and x is just one."
-    if (starts := findings.effort.starts[0]) == 1 and settings["method"] != "direct":
-        yield "One start shows one minimum. Give starts='auto' to look for lower ones."
-    elif settings["starts"] == "auto" and not findings.effort.settled[0]:
-        cause = "The budget ended while rare minima were still appearing"
+    effort, starts = findings.effort, findings.effort.drawn[0]
+    automatic, unbacked = settings["starts"] == "auto", findings.kinds[0] == "lowest"
+    if effort.partial[0]:
+        kept = f"{len(findings.minima.cost):,}"
+        yield f"The minima could not all be listed, so only the best {kept} were judged and kept."
+    if not automatic:
+        if starts == 1 and unbacked:
+            yield "One start shows one minimum. Give starts='auto' to look for lower ones."
+        elif findings.unseen[0] > _LIKELY and 1 in findings.counts and not effort.certain[0]:
+            yield "Some minima were reached only once, so others are likely. Use more starts."
+    elif unbacked:
+        seconds = f"{4 * settings['time_limit']:g}" if settings["time_limit"] else "60"
+        cause = f"It takes {ENOUGH_TRIES} independent tries to call a minimum global."
+        yield f"{cause} Give time_limit={seconds} to look further."
+    elif effort.ending[0] != Ending.SETTLED and not effort.partial[0]:
+        cause = "Rare minima were still appearing"
         yield f"{cause}, so the list may be incomplete. Give starts={4 * starts} to look further."
-    elif settings["starts"] != "auto" and findings.unseen[0] > _LIKELY and 1 in findings.counts:
-        yield "Some minima were reached only once, so others are likely. Use more starts."

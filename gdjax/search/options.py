@@ -55,6 +55,7 @@ class Options:
     max_steps: Any = None
     tol: Any = None
     step_tol: Any = None
+    time_limit: float | None = None
     seed: int = 0
     record: int = 0  # keep every so many steps; 0 for none
     dtype: np.dtype | None = None
@@ -65,7 +66,16 @@ class Options:
     def checked(cls, **given: Any) -> "Options":
         for key in given.keys() - OPTION_NAMES:
             raise Error(f"There is no option {key!r}. {suggest(key, OPTION_NAMES)}", key)
-        return cls(**{k: _check(k, value) for k, value in given.items() if value is not None})
+        options = cls(**{k: _check(k, value) for k, value in given.items() if value is not None})
+        if not isinstance(options.starts, str | None):
+            options.refuse_time_limit()
+        return options
+
+    def refuse_time_limit(self) -> None:
+        """For a call whose starts are fixed."""
+        if self.time_limit:
+            cause = "time_limit is for an automatic search, and this call's starts are fixed."
+            raise Error(f"{cause} Give starts='auto', or leave it out.", "time_limit")
 
 
 OPTION_NAMES = tuple(option.name for option in fields(Options))
@@ -76,6 +86,8 @@ def _check(key: str, value: Any) -> Any:
         case "starts" if is_count(value) and not (isinstance(value, str) and value == "auto"):
             return whole_number(value, key, 1, MOST_STARTS, "'auto', an array of starts, or ")
         case "learning_rate" if not callable(value) and not isinstance(value, Mapping):
+            return real_number(value, key)
+        case "time_limit":
             return real_number(value, key)
         case "max_steps":
             return whole_number(value, key, 0, MOST_STEPS)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gdjax.engine.compiled import meanwhile
 from gdjax.engine.hardware import Hardware, require_memory
+from gdjax.interrupts import Deadline
 from gdjax.methods.base import default_tol
 from gdjax.methods.choice import ChosenMethod, choose, read_method
 from gdjax.methods.first_order import FirstOrder
@@ -17,11 +18,12 @@ from gdjax.problem.precision import precision
 from gdjax.problem.problem import Problem
 from gdjax.progress import Progress
 from gdjax.search import certify
+from gdjax.search.automatic import search_automatically
 from gdjax.search.budget import Budget
 from gdjax.search.catalogue import Catalogue
 from gdjax.search.findings import Findings
 from gdjax.search.judge import Judge, Veto
-from gdjax.search.loop import Proposer, once, search
+from gdjax.search.loop import once, search
 from gdjax.search.options import Options
 from gdjax.search.proposers import FIRST_ROUND, Draws, in_each_cell
 from gdjax.search.runner import Runner
@@ -57,6 +59,8 @@ class Plan:
             method=choice.numbers,
         )
         plan = cls(replace(problem, setup=setup), options, choice)
+        if problem.x0 is not None and options.starts is None:
+            options.refuse_time_limit()
         size = (objective.size + 1) * 8
         require_memory((plan.starts or 1) * 3 * size, "The runs", "Use fewer starts.", "starts")
         if options.record:
@@ -73,12 +77,15 @@ class Plan:
             return 1
         return self.options.starts if isinstance(self.options.starts, int) else None
 
-    def runner(self, cells: int = 1, progress: Progress | None = None) -> Runner:
+    def runner(
+        self, cells: int = 1, progress: Progress | None = None, deadline: Deadline | None = None
+    ) -> Runner:
         """For work of so many `cells` in all, whichever of them it then runs."""
         problem, runs = self.problem, (self.starts or FIRST_ROUND) * cells
         brief = cells == 1 and (self.starts or 0) <= _MOST_UNFUSED
         batched, progress = runs > _MOST_UNBATCHED, progress or Progress()
         hardware = Hardware.of(self.options.device, batched, progress, cells > 1, brief)
+        hardware = replace(hardware, deadline=deadline or Deadline())
         return Runner(problem.objective, problem.setup, self.choice.method, hardware)
 
     def search(self, runner: Runner, cells: range = range(1), veto: Veto | None = None) -> Findings:
@@ -86,21 +93,27 @@ class Plan:
         problem, options, each = self.problem, self.options, np.arange(len(cells))
         whole, some = problem.setup, slice(cells.start, cells.stop)
         setup = jax.tree.map(lambda v: PerCell(v.cells[some]) if type(v) is PerCell else v, whole)
-        budget = None if self.starts else Budget(np.zeros(len(cells)))
+        budget = None if self.starts else Budget(np.zeros(len(cells)), options.time_limit)
         runner = replace(runner, setup=setup, budget=budget)
         given = problem.x0 if problem.starts is None and options.starts is None else problem.starts
         draws = Draws(problem, runner, options.seed)
-        propose: Proposer[Catalogue] = draws.doubling
-        if given is not None:
-            propose = once(in_each_cell(problem, np.array(given, ndmin=2), each))
-        elif self.starts:
-            propose = once(draws.starts(0, self.starts, each))
         own_tol = options.tol is not None or options.step_tol is not None
         judge = Judge(runner, self.choice.automatic, veto)
         empty = Catalogue(judge, problem.region, len(cells), own_tol)
         with np.errstate(all="ignore"), meanwhile(functools.partial(certify.prepare, runner)):
-            catalogue = search(runner, propose, empty, options.record)
-            findings = catalogue.findings(options.record, given is None, not self.starts)
+            if not self.starts:
+                findings = search_automatically(draws, empty, options)
+            elif given is None:
+                propose = once(draws.starts(0, self.starts, each))
+                findings = search(runner, propose, empty, options.record).findings(
+                    options.record, True
+                )
+            else:
+                propose = once(in_each_cell(problem, given := np.array(given, ndmin=2), each))
+                findings = search(runner, propose, empty, options.record).findings(
+                    options.record, False
+                )
+                findings = findings.without_repeats(given)
             return findings.with_costs(problem.in_users_measure)
 
     def settings(self, cells: int = 1) -> Record:
@@ -121,6 +134,7 @@ class Plan:
             "step_tol": _shown(options.step_tol),
             "starts": "auto" if self.starts is None else self.starts,
             "drawn": problem.starts is None and self.starts != 1,
+            "time_limit": options.time_limit,
             "seed": options.seed,
             "record": options.record,
             "dtype": problem.objective.dtype.name,

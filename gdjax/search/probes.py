@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdjax.methods.base import default_tol
-from gdjax.problem.region import OPEN
+from gdjax.problem.bounds import OPEN
 from gdjax.search.certify import Certificate
 from gdjax.search.grouping import generic_direction
 from gdjax.search.runner import Runner

@@ -9,11 +9,12 @@ from gdjax.search.budget import affordable
 from gdjax.search.catalogue import Catalogue
 from gdjax.search.loop import Starts
 from gdjax.search.runner import Runner
+from gdjax.search.triage import MOST_STARTS
 
 FIRST_ROUND = 4096  # starts, for a cheap cost: enough to meet a basin of 0.2% several times
 _FIRST_SHARE, _USUAL_STEPS = 1 / 250, 100  # of the budget, for the first round; and of a run
-_FEWEST, _FEWEST_COSTLY, _COSTLY = 64, 8, 1e7  # starts in the first round; operations a step
-_MOST_STARTS = 1 << 20
+_FEWEST, _COSTLY_SHARE, _FEWEST_COSTLY = 64, 1 / 8, 8  # starts, if that share pays; and in any case
+_PILOT, _FEW_PARAMETERS = 16, 6  # with more, so many starts give a first answer and show the pace
 _REDRAWS = 30  # nearly always enough, if the cost is finite on a fifth of the region
 _FACES_EVERY = 4  # drawn starts
 
@@ -57,17 +58,26 @@ class Draws:
 
         return Starts(x, unit, cell, faces * len(cells), redraw)
 
+    def _first_round(self) -> int:
+        work = _USUAL_STEPS * self.runner.step_work
+        fewest = affordable(work, _COSTLY_SHARE, _FEWEST_COSTLY, _FEWEST)
+        return 1 << affordable(work, _FIRST_SHARE, fewest, FIRST_ROUND).bit_length() >> 1
+
     def doubling(self, catalogue: Catalogue) -> Starts | None:
-        """As many again, until every minimum has been reached often or the budget ends."""
-        assert (budget := self.runner.budget) is not None
-        made, work = catalogue.starts, self.runner.step_work
+        """As many again, until every minimum has been reached often, or that is out of reach."""
+        budget, deadline = self.runner.budget, self.runner.hardware.deadline
+        assert budget is not None
+        made = catalogue.starts
         count = total = int(made.max())
-        if not total:
-            fewest = _FEWEST_COSTLY if work > _COSTLY else _FEWEST
-            count = affordable(_USUAL_STEPS * work, _FIRST_SHARE, fewest, FIRST_ROUND)
-            count = 1 << count.bit_length() >> 1
-        unfinished = (made == total) & budget.allows_doubling() & ~catalogue.settled
-        if not unfinished.any() or 2 * total > _MOST_STARTS:
+        if total < (first := self._first_round()):
+            count = (
+                _PILOT
+                if not total and self.problem.layout.size > _FEW_PARAMETERS and first > _PILOT
+                else first - total
+            )
+        unfinished = (made == total) & (2 * budget.spent <= budget.for_listing)
+        unfinished &= (~catalogue.settled | (total < first)) & ~catalogue.crowded
+        if not unfinished.any() or 2 * total > MOST_STARTS or (total and deadline.passed):
             return None
         region, setup = self.problem.region, self.problem.setup
         has_faces = ((region.low == setup.low) | (region.high == setup.high)).any()

@@ -28,11 +28,11 @@ _MOST_NUMBERS_IN_JSON = 100_000
 class Minimum:
     x: Any
     cost: float
-    kind: str  # "global" or "local"
+    kind: str  # "global", "lowest" where too few independent tries back that, or "local"
     at_bound: bool
     flat: bool  # one point of a valley of equal cost
     count: int  # the runs that reached it
-    share: float  # of all starts
+    share: float  # of the starts that came from no earlier end
 
 
 class Runs:
@@ -97,7 +97,7 @@ class Result(Shown):
     @property
     def success(self) -> bool:
         """Whether a minimum was found that no run undercut."""
-        return bool(self.findings.is_global.any())
+        return bool(self.findings.is_lowest.any())
 
     @cached_property
     def unseen(self) -> float:
@@ -118,9 +118,8 @@ class Result(Shown):
         """The distinct minima, best first."""
         findings = self.findings
         minima, counts = findings.minima, findings.counts
-        kinds = np.where(findings.is_global, "global", "local")
-        shares = counts / len(findings.runs.cost)
-        rest = kinds, self._at_bound.any(axis=1), minima.flat, counts, shares
+        shares = findings.drawn_counts / findings.effort.drawn[0]
+        rest = findings.kinds, self._at_bound.any(axis=1), minima.flat, counts, shares
         points = map(self.layout.unflatten, minima.x)
         return list(map(Minimum, points, minima.cost, *(np.array(part).tolist() for part in rest)))
 

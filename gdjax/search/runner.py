@@ -23,9 +23,10 @@ from gdjax.search.budget import Budget, affordable
 
 _UNLIMITED = np.int32(2**31 - 1)
 _POLISH_STEPS = 2000  # a kink takes hundreds
-_STRAGGLER_SHARE, _FEWEST_TRIALS = 1 / 64, 200  # of the budget, for one polish; and at least
+_STRAGGLER_SHARE, _FEWEST_TRIALS = 1 / 256, 200  # of the budget, for one polish; and at least
 _CPU_LANES = 16  # that wait for the longest of a few runs; a fixed count keeps results the same
 _HOST_WORK = 300  # NumPy's share of evaluating one parameter of one point
+_CALL_WORK = 2e6  # and of any call
 _BEST_SHARE, _FEWEST_BEST = 16, 4  # one in so many of a scout's ends counts among its best
 
 
@@ -61,6 +62,10 @@ class Runner(Generic[Cost]):
         """With these fields of the setup changed."""
         return replace(self, setup=self.setup._replace(**numbers))
 
+    def in_overtime(self) -> Self:
+        late = self.hardware.deadline.extended()
+        return replace(self, hardware=replace(self.hardware, deadline=late))
+
     def bounds(self, cell: np.ndarray) -> np.ndarray:
         """(side, point, parameter), for points in these cells."""
         sides = np.empty((2, len(cell), self.objective.size), self.objective.dtype)
@@ -86,7 +91,7 @@ class Runner(Generic[Cost]):
         if self.budget is not None:
             trials = np.maximum(ends.trials, ends.steps + 1.0)
             np.maximum.at(longest := np.zeros(len(self.budget.spent)), cell, trials)
-            self.budget.charge(cell, trials * self.step_work)
+            self.budget.charge(cell, trials * self.step_work, _CALL_WORK)
             self.budget.charge(np.arange(len(longest)), longest * _CPU_LANES * self.step_work)
         if not (stuck := ends.status == Stop.NO_GRADIENT).any():
             return ends
@@ -128,7 +133,7 @@ class Runner(Generic[Cost]):
         """
         if self.budget is not None:
             work = effort * self.objective.operations + _HOST_WORK * self.objective.size
-            self.budget.charge(cell, work)
+            self.budget.charge(cell, work, _CALL_WORK)
         found = evaluate(function, *self._inputs, points, unit, cell, self.hardware, effort)
         if derivative and (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
             again = points[stuck], np.broadcast_to(unit, points.shape)[stuck], cell[stuck]

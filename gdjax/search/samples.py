@@ -74,6 +74,7 @@ def _paths(plan: Plan, runner: Runner, findings: Findings) -> dict[str, np.ndarr
     for path in ends.paths:
         path[:, -1] = plan.problem.in_users_measure(path[:, -1])
     path = pad_paths(ends.paths, runs.x[shown], runs.cost[shown], np.array(longest), every)
+    path[..., :-1] = plan.problem.region.wrapped(path[..., :-1])
     return {"run": shown, "path": path, "every": np.array(every)}
 
 
@@ -102,6 +103,8 @@ def sample(plan: Plan, findings: Findings) -> dict[str, np.ndarray]:
         count = min(most // len(sliced), _CURVE_TICKS if size == 1 else _TICKS)
         ticks, values = zip(*(costs([axis], count) for axis in sliced), strict=True)
         samples.update(slice_x=np.concatenate(ticks), slice_cost=np.stack(values))
+        if (period := plan.problem.region.period) is not None:
+            samples["period"] = period[1] - period[0]
         samples["log"] = log[:_SLICES]
         if 2 <= size <= _SLICES:
             samples["grid_x"], samples["grid_cost"] = costs([0, 1], int(most**0.5))

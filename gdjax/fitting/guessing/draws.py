@@ -9,8 +9,8 @@ import numpy as np
 
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.structure.roles import Roles
-from gdjax.problem.bounds import read_limits
-from gdjax.problem.region import OPEN, read_scale
+from gdjax.problem.bounds import OPEN, read_limits
+from gdjax.problem.region import read_scale
 
 _MOST_TURNS, _MOST_SPANS, _MOST_ALIASES = 1e5, 1e3, 30  # beyond them, rounding fits the noise
 _ROLE_WEIGHT = 50  # three in four draws follow a role that the model shows

@@ -1,11 +1,12 @@
 """The search of a fit with no guess: an archive of the best few fits, and its two proposers.
 
-Later rounds draw a few neighbouring parameters of the best fits again, or follow the residuals'
+Later rounds vary the best fits by the moves of any search that learns, or follow the residuals'
 hints, which finds one more peak or tone at a time.
 """
 
 import functools
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,13 @@ _DISTINCT = 1e-4  # share of a cost; unfinished runs to one minimum differ by le
 _HINTED_DRAWS, _HINTED_DESCENTS = 24, 4  # on all rows of large data, for each peak or tone
 _NEAR, _FAR = 0.05, 1  # shares of the data, by which a position may differ from its guess
 _NOUGHT = 1e-3  # of its typical size; a parameter is no odder for being smaller
+
+
+class Tries(NamedTuple):
+    """Descents from independent draws, and how many of them reached the best fit."""
+
+    made: int = 0
+    reached: int = 0
 
 
 def _oddness(explorer: Explorer, points: np.ndarray) -> np.ndarray:
@@ -94,7 +102,8 @@ def _drawn(elite: Elite) -> Starts | None:
     if rounds:
         patience = np.where(_has_pattern(explorer, residuals, cells), _PATIENCE, rounds <= _EARLY)
         cells, residuals = (part[elite.idle[cells] < patience] for part in (cells, residuals))
-    if not cells.size or rounds == _MOST_ROUNDS:
+    late = rounds and explorer.deadline.passed
+    if not cells.size or rounds == _MOST_ROUNDS or late:
         return None
     objective, later = explorer.runner.objective, min(rounds, 2)
     work = len(cells) * (objective.size + 1) * objective.operations * (3 - 2 * objective.forward)
@@ -141,8 +150,8 @@ def _letting_go(explorer: Explorer, best: np.ndarray) -> Explorer:
     return replace(explorer, reach=reach)
 
 
-def explore(explorer: Explorer) -> Scored:
-    """The best distinct fits of each cell, best first.
+def explore(explorer: Explorer) -> tuple[Scored, Tries]:
+    """The best distinct fits of each cell, best first; and the first cell's independent tries.
 
     For one cell, other fits of the best cost that are no mere rewriting of it come last.
     """
@@ -150,12 +159,13 @@ def explore(explorer: Explorer) -> Scored:
     keep = _KEPT if count == 1 else _KEPT_OF_MANY
     blank = np.zeros((count, keep, size)), np.full((count, keep), np.inf)
     elite = Elite.searched(explorer, blank, _drawn)
+    drawn = elite.met[0][1] if count == 1 else np.empty(0)
     if explorer.guessed.any():
         free = _letting_go(explorer, elite.points[:, :1])
         ends = _best(free, free.run(elite.points, cells, _LAST_STEPS), cells, keep)
         elite = Elite.searched(free, ends, _drawn)
     if count > 1:
-        return elite.points, elite.costs
+        return (elite.points, elite.costs), Tries()
     # Fits that were still on their way may end as the best one in another form.
     found = elite.points[:, : max(1, np.isfinite(elite.costs).sum())]
     points, costs = _best(explorer, explorer.run(found, cells, _LAST_STEPS), cells, keep)
@@ -164,7 +174,8 @@ def explore(explorer: Explorer) -> Scored:
     equals = equals[np.argsort(_oddness(explorer, equals))]
     shaping = explorer.prior.roles.shaping(explorer.prior.leaf, explorer.searched)
     equals = equals[unlike(points[0, :1][:, shaping], equals[:, shaping])]
-    return np.hstack([points, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
+    best = np.hstack([points, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
+    return best, Tries(drawn.size, int((drawn < costs[0, 0] * (1 + _DISTINCT)).sum()))
 
 
 def refine(explorer: Explorer, points: np.ndarray) -> Scored:

@@ -19,17 +19,20 @@ from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Residuals, Rows
 from gdjax.fitting.structure.linearity import linear_parameters
+from gdjax.interrupts import Deadline
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.objective import Setup
+from gdjax.search.learning.moves import MOVES, Parents, redraw, scatter, varied
 from gdjax.search.loop import Starts
+from gdjax.search.options import Options
 from gdjax.search.runner import Runner
 
 Scored = tuple[np.ndarray, np.ndarray]  # (cell, point, parameter), and the points' costs
 FEW_DRAWS, _FEWEST_DRAWS = 4096, 16  # where one good point is enough: in all, and for each cell
 POINTS_AT_ONCE = 1 << 18  # some ten megabytes
 _FIRST_PARENT = 0.4  # the chance that a varied point comes from the best fit, and so on down
-_LONGEST_RUN = 3  # neighbouring parameters that are drawn again: those of one peak
-_SCATTER, _SCATTER_CHANCES = [0, 0.15, 1], [0.6, 0.25, 0.15]  # shares of the others drawn too
+# Of each of the search's moves. Few fits are kept, so most of what is new must be drawn.
+_CHANCES = np.array([16 if move is redraw else 11 if move is scatter else 1 for move in MOVES])
 _HINTED_EVERY = 4  # draws
 
 
@@ -41,11 +44,12 @@ class Explorer:
     guess: np.ndarray  # (cell, parameter); NaN where there is none
     searched: np.ndarray  # the flat positions to draw
     generator: np.random.Generator
+    deadline: Deadline  # after which no new round begins
     reach: np.ndarray | None = None  # (cell, parameter): how far each may go from its guess
 
     @classmethod
     def of(
-        cls, regression: Regression, hardware: Hardware, region: Any, scale: Any, seed: int
+        cls, regression: Regression, hardware: Hardware, region: Any, scale: Any, options: Options
     ) -> "Explorer":
         """A partial guess holds; a full one is one candidate."""
         parameters, objective = regression.parameters, regression.objective
@@ -62,7 +66,8 @@ class Explorer:
         runner = replace(runner, objective=objective, method=method, scouting=True)
         missing = np.isnan(parameters.guess).any(axis=0)
         drawn = others[missing[others]] if missing.any() else others
-        return cls(regression, runner, prior, parameters.guess, drawn, np.random.default_rng(seed))
+        generator, deadline = np.random.default_rng(options.seed), Deadline(options.time_limit)
+        return cls(regression, runner, prior, parameters.guess, drawn, generator, deadline)
 
     @cached_property
     def guessed(self) -> np.ndarray:
@@ -125,20 +130,35 @@ class Explorer:
         return self.fresh(np.arange(cells), max(_FEWEST_DRAWS, FEW_DRAWS // cells))
 
     def varied(self, elite: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
-        """The best fits, each with a short run of its parameters drawn again."""
-        generator, size = self.generator, len(self.searched)
-        parent = np.minimum(generator.geometric(_FIRST_PARENT, count) - 1, elite.shape[1] - 1)
-        points = elite[cells[:, None], parent]
-        if len(elite) > 1:  # like data sets have like fits
-            points[:, ::2] = elite[generator.integers(len(elite), size=points[:, ::2].shape[:2]), 0]
-        first = generator.integers(size, size=(count, 1))
-        length = generator.integers(1, _LONGEST_RUN + 1, (count, 1))
-        redrawn, chance = (np.arange(size) - first) % size < length, generator.random((count, size))
-        redrawn |= chance < generator.choice(_SCATTER, (count, 1), p=_SCATTER_CHANCES)
-        redrawn[::4] &= len(elite) == 1  # half of what is borrowed stays as it is
-        new = self.fresh(cells, count)[..., self.searched]
-        points[..., self.searched] = np.where(redrawn, new, points[..., self.searched])
-        own = self.guessed & (self.held | (generator.random((count, 1)) < 0.5) | (len(elite) > 1))
+        """The best fits, each after one of the moves of a search that learns."""
+        generator, searched, shape = self.generator, self.searched, (len(cells), count)
+        member = np.minimum(generator.geometric(_FIRST_PARENT, shape) - 1, elite.shape[1] - 1)
+        population = np.repeat(cells[:, None], count, axis=1)
+        if many := len(elite) > 1:  # like data sets have like fits
+            population[:, ::2], member[:, ::2] = (
+                generator.integers(len(elite), size=shape)[:, ::2],
+                0,
+            )
+        points = elite[population, member]
+        before, fresh = (
+            p[..., searched].reshape(-1, len(searched)) for p in (points, self.fresh(cells, count))
+        )
+        parents = Parents(
+            elite[..., searched],
+            population.ravel(),
+            member.ravel(),
+            fresh,
+            np.abs(before),
+            generator,
+        )
+        moved = varied(
+            parents, generator.choice(len(MOVES), len(fresh), p=_CHANCES / _CHANCES.sum())
+        )
+        moves = (np.arange(count) % 4 > 0) | (not many)  # half of what is borrowed stays as it is
+        points[..., searched] = np.where(
+            moves[:, None], moved.reshape(*shape, -1), points[..., searched]
+        )
+        own = self.guessed & (self.held | (generator.random((count, 1)) < 0.5) | many)
         return np.where(own, self.guess[cells, None], points)
 
     def with_hints(
