@@ -132,10 +132,8 @@ def _landscapes(size):
     solved, called, reached, took, peers = map(np.array, zip(*every, strict=True))
     quickest, each = peers.min(axis=1), np.isfinite(peers).sum(axis=0)
     row("all", len(solved), solved.sum(), f"median {duration(np.median(took))}", *each)
-    both = solved & np.isfinite(quickest)
-    print(
-        f"\nThe peers solve {np.isfinite(quickest).sum()} between them, {(~both & np.isfinite(quickest)).sum()} of which gdjax does not."
-    )
+    theirs = np.isfinite(quickest)
+    print(f"\nThe peers solve {theirs.sum()}, of which gdjax misses {(theirs & ~solved).sum()}.")
     print(f"Of {called.sum()} answers called global, {(called & ~solved).sum()} are wrong.\n")
     header("where both solve it, the median of", "the quickest peer", *(p.__name__ for p in PEERS))
     for label, ours in ("gdjax's time to reach it", reached), ("its whole call", took):

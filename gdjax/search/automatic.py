@@ -11,7 +11,9 @@ from gdjax.search.learning.learner import MOST_KEPT, Lesson, learn
 from gdjax.search.loop import Starts, once, search
 from gdjax.search.options import Options
 from gdjax.search.proposers import Draws
+from gdjax.search.runner import Runner
 
+_FEW_PARAMETERS = 6  # more can seldom be listed, so learning has the first turn
 _FIRST_BATCH, _GROWTH = 4, 8
 _JUDGING_SHARE = 1 / 24  # of the budget, for all but the first batch
 
@@ -34,28 +36,53 @@ def _with_best_ends(catalogue: Catalogue, lesson: Lesson, cell: int, record: int
     return catalogue
 
 
-def search_automatically(draws: Draws, empty: Catalogue, options: Options) -> Findings:
-    runner, deadline = draws.runner, draws.runner.hardware.deadline
-    catalogue = search(runner, draws.doubling, empty, options.record)
-    crowded, settled, courses = catalogue.crowded, catalogue.settled, [catalogue.course()]
+def _for_learning(runner: Runner) -> Runner:
+    return replace(runner, hardware=replace(runner.hardware, brief=False, repeats=True))
+
+
+def _wanting(catalogue: Catalogue, openings: dict[int, Lesson], options: Options) -> np.ndarray:
+    """For each cell, whether the listing may have missed its lowest point."""
     # Descents that come to nothing may have met a rough, stepped or level cost.
     stuck = [Stop.STALLED] + [Stop.MAX_STEPS] * (options.max_steps is None)
-    stalls = catalogue.lowest(*stuck) < catalogue.lowest(Stop.CONVERGED)
-    ending = np.where(settled, Ending.SETTLED, Ending.BUDGET)
-    if deadline.passed:
-        ending[:] = Ending.of(deadline)
-    populations, hops = np.zeros((2, catalogue.cells), int)
-    repeated = replace(runner, hardware=replace(runner.hardware, brief=False, repeats=True))
+    listed = catalogue.lowest(Stop.CONVERGED)
+    wanting = ~catalogue.settled | (catalogue.lowest(*stuck) < listed)
+    for cell, lesson in openings.items():
+        wanting[cell] |= lesson.beats < listed[cell]
+    return wanting
+
+
+def _course(catalogue: Catalogue, lessons: dict[int, Lesson]) -> Course:
+    cells, now = np.arange(catalogue.cells), catalogue.judge.runner.hardware.deadline.elapsed
+    falls = (Course(np.full(len(one.course), c), *one.course.T) for c, one in lessons.items())
+    end = Course(cells, np.full(len(cells), now), catalogue.lowest(Stop.CONVERGED))
+    return Course.joined([catalogue.course(), *falls, end])
+
+
+def search_automatically(draws: Draws, empty: Catalogue, options: Options) -> Findings:
+    runner, region, cells = draws.runner, empty.region, empty.cells
+    listing, deadline = runner.budget, runner.hardware.deadline
+    assert listing is not None
+    # The listing has an account of its own, from which it tells how many starts it can afford.
+    learner = replace(
+        _for_learning(runner), budget=(budget := replace(listing, spent=np.zeros(cells)))
+    )
+    learning = [learn(learner, region, cell, options.seed) for cell in range(cells)]
     # A first-order method shows its own textbook descents, and nothing else.
-    learns = not runner.method.textbook and not deadline.passed
-    for cell in np.flatnonzero((~settled | stalls) & learns).tolist():
-        catalogue = replace(catalogue, judge=replace(catalogue.judge, runner=repeated))
-        lesson = learn(repeated, catalogue.region, cell, options.seed, catalogue.costs(cell))
-        catalogue = _with_best_ends(catalogue, lesson, cell, options.record)
+    learns, lessons = not runner.method.textbook, {}
+    if learns and np.sum(region.low < region.high) > _FEW_PARAMETERS:
+        lessons, runner = dict(enumerate(map(next, learning))), _for_learning(runner)
+    catalogue = search(runner, draws.doubling, empty.judged_with(runner), options.record)
+    budget.spent[:] += listing.spent
+    crowded, (populations, hops) = catalogue.crowded, np.zeros((2, cells), int)
+    ending = np.where(
+        catalogue.settled & (not deadline.passed), Ending.SETTLED, Ending.of(deadline)
+    )
+    learns &= bool(lessons) or not deadline.passed
+    for cell in np.flatnonzero(_wanting(catalogue, lessons, options) & learns).tolist():
+        *_, lesson = learning[cell]
+        catalogue = _with_best_ends(catalogue.judged_with(learner), lesson, cell, options.record)
         ending[cell], populations[cell], hops[cell] = lesson.ending, lesson.tries, lesson.descents
-        seconds, costs = np.transpose([*lesson.course, (deadline.elapsed, np.inf)])
-        courses.append(Course(np.full(len(costs), cell), seconds, costs))
+        lessons[cell] = lesson
     found = catalogue.best_only(MOST_KEPT, crowded).findings(options.record, True)
-    found = replace(found, course=Course(*map(np.concatenate, zip(*courses, strict=True))))
-    tries = found.effort.tries + populations
-    return found.with_effort(tries=tries, ending=ending, hops=hops, partial=crowded)
+    found, tries = replace(found, course=_course(catalogue, lessons)), found.effort.tries
+    return found.with_effort(tries=tries + populations, ending=ending, hops=hops, partial=crowded)

@@ -16,6 +16,7 @@ from gdjax.search.findings import ENOUGH_TRIES, Course, Effort, Findings, RunTab
 from gdjax.search.grouping import Minima
 from gdjax.search.judge import Judge, Verdicts
 from gdjax.search.loop import Starts
+from gdjax.search.runner import Runner
 from gdjax.search.ties import equal_cost_groups
 from gdjax.search.triage import Sites, judged_best_first, too_many
 
@@ -90,8 +91,8 @@ class Catalogue:
             np.fmin.at(lowest, starts.cell[rows], ends.cost[rows])
         return lowest
 
-    def costs(self, cell: int) -> np.ndarray:
-        return np.concatenate([one.ends.cost[one.starts.cell == cell] for one in self.history])
+    def judged_with(self, runner: Runner) -> "Catalogue":
+        return replace(self, judge=replace(self.judge, runner=runner))
 
     def added(self, starts: Starts, ends: Ends) -> "Catalogue":
         stopped, cell = ends.status <= Stop.STALLED, starts.cell
@@ -192,7 +193,7 @@ class Catalogue:
             )
             cells = np.flatnonzero(self._by_cell(starts.cell))
             rounds.append(Course(cells, np.full(len(cells), seconds), lowest[cells]))
-        return Course(*map(np.concatenate, zip(*rounds, strict=True)))
+        return Course.joined(rounds)
 
     def _with_evidence(self, found: Findings) -> Findings:
         drawn, reached, from_faces = np.zeros((3, self.cells), int)

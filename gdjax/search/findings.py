@@ -1,6 +1,6 @@
 """What a search found, as arrays, for one cell or for many."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -32,7 +32,9 @@ class Ending(IntEnum):
 
     @classmethod
     def of(cls, deadline: Deadline) -> "Ending":
-        return cls.INTERRUPTED if deadline.interrupted else cls.TIME
+        """For a search that was not done."""
+        late = cls.INTERRUPTED if deadline.interrupted else cls.TIME
+        return late if deadline.passed else cls.BUDGET
 
 
 class RunTable(NamedTuple):
@@ -65,11 +67,16 @@ class Effort(NamedTuple):
 
 
 class Course(NamedTuple):
-    """The lowest cost of an automatic search, each time that it fell."""
+    """Low costs that an automatic search met, in the order of time."""
 
     cell: np.ndarray = np.empty(0, int)
     seconds: np.ndarray = np.empty(0)
     cost: np.ndarray = np.empty(0)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Course"]) -> "Course":
+        whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*(column[np.argsort(whole.seconds, kind="stable")] for column in whole))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from gdjax.search.triage import MOST_STARTS
 FIRST_ROUND = 4096  # starts, for a cheap cost: enough to meet a basin of 0.2% several times
 _FIRST_SHARE, _USUAL_STEPS = 1 / 250, 100  # of the budget, for the first round; and of a run
 _FEWEST, _COSTLY_SHARE, _FEWEST_COSTLY = 64, 1 / 8, 8  # starts, if that share pays; and in any case
-_PILOT, _FEW_PARAMETERS = 16, 6  # with more, so many starts give a first answer and show the pace
 _REDRAWS = 30  # nearly always enough, if the cost is finite on a fifth of the region
 _FACES_EVERY = 4  # drawn starts
 
@@ -68,15 +67,10 @@ class Draws:
         budget, deadline = self.runner.budget, self.runner.hardware.deadline
         assert budget is not None
         made = catalogue.starts
-        count = total = int(made.max())
-        if total < (first := self._first_round()):
-            count = (
-                _PILOT
-                if not total and self.problem.layout.size > _FEW_PARAMETERS and first > _PILOT
-                else first - total
-            )
+        total = int(made.max())
+        count = total or self._first_round()
         unfinished = (made == total) & (2 * budget.spent <= budget.for_listing)
-        unfinished &= (~catalogue.settled | (total < first)) & ~catalogue.crowded
+        unfinished &= ~catalogue.settled & ~catalogue.crowded
         if not unfinished.any() or 2 * total > MOST_STARTS or (total and deadline.passed):
             return None
         region, setup = self.problem.region, self.problem.setup

@@ -65,6 +65,11 @@ class Chart:
             x[:, log] = np.exp(x[:, log])
         return self.region.wrapped(np.clip(x, *self._bounds, out=x))
 
+    @property
+    def spent(self) -> float:
+        assert self.runner.budget is not None
+        return self.runner.budget.spent[self.cell]
+
     def charge(self, work: float) -> None:
         """For what NumPy does between the calls of the cost."""
         assert self.runner.budget is not None

@@ -43,7 +43,7 @@ class Standing:
     """What the tries have ended at, and the lowest distinct ends that any has met."""
 
     def __init__(self, size: int, earlier: np.ndarray, dtype: np.dtype, most: int) -> None:
-        """`earlier` are the costs at which independent starts ended."""
+        """`earlier` are the costs at which some independent starts ended."""
         usual = earlier[np.isfinite(earlier)] if np.isfinite(earlier).any() else np.zeros(1)
         self._eps = float(np.finfo(dtype).eps)
         self._spread = (
@@ -76,6 +76,11 @@ class Standing:
         point, cost = (part[finals.costs.argmin()] for part in finals)
         near = (np.abs(found.points - point) < NEAR / 100).all(axis=1) & (found.costs < np.inf)
         return (self.ties(found.costs, cost) | near) & ~(self.lowest < cost - self.tolerance(cost))
+
+    @property
+    def agreeing(self) -> int:
+        """How many tries have ended at the lowest cost."""
+        return int(self.at_best(joined(*self.finals)).sum())
 
     def note(self, step: Step) -> None:
         if (least := step.best.costs.min()) < self.lowest:
