@@ -19,6 +19,11 @@ Fact = TypeVar("Fact")
 _COSTLY = "sin cos tan exp expm1 log log1p tanh logistic erf erfc sinh cosh asin acos atan atan2"
 _WEIGHTS = {**dict.fromkeys([*_COSTLY.split(), "lgamma"], 12), "pow": 36}
 _WEIGHTS |= dict.fromkeys(["igamma", "igammac", "regularized_incomplete_beta", "zeta"], 3000)
+_WEIGHTS |= dict.fromkeys(["cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"], 20)
+_PASSES = {"sort": 25, "top_k": 15, "approx_top_k": 15, "fft": 3}  # times n log n
+_CUBES = dict.fromkeys(["eig", "eigh", "svd", "schur"], 5)  # times a matrix's n³
+_CUBES |= dict.fromkeys(["cholesky", "lu", "qr", "geqrf", "geqp3", "householder_product"], 1)
+_LAPACK_WORK, _CONVOLUTION_WEIGHT = 15_000, 10  # of a call; and of a product, which XLA is slow at
 _CALLBACK_WORK = 300_000  # a trip through Python
 _ASSUMED_TRIPS = 100  # a while loop's length is unknown until it runs
 
@@ -87,23 +92,38 @@ def calling(function: Callable[..., object], equation: JaxprEqn) -> JaxprEqn:
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
+def _work(equation: JaxprEqn) -> int:
+    name, params = equation.primitive.name, equation.params
+    given: list[Any] = [getattr(v.aval, "shape", ()) for v in equation.invars]
+    size = sum(math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)
+    if name in CALLBACKS:
+        return _CALLBACK_WORK
+    if name == "dot_general":
+        return size * math.prod(given[0][axis] for axis in params["dimension_numbers"][0][0])
+    if name == "conv_general_dilated":
+        features = given[1][params["dimension_numbers"].rhs_spec[0]]
+        return _CONVOLUTION_WEIGHT * size * math.prod(given[1]) // max(1, features)
+    if name in _PASSES:
+        length = given[0][params.get("dimension", -1)]
+        return _PASSES[name] * math.prod(given[0]) * length.bit_length()
+    if name in _CUBES:
+        *batch, rows, columns = given[0]
+        return math.prod(batch) * (
+            _LAPACK_WORK + _CUBES[name] * rows * columns * min(rows, columns)
+        )
+    return size * _WEIGHTS.get(name, 1)
+
+
 def operations(jaxpr: Jaxpr) -> int:
     """A rough count of the arithmetic in one evaluation."""
     total = 0
     for equation in jaxpr.eqns:
         name = equation.primitive.name
-        shapes = [getattr(v.aval, "shape", ()) for v in equation.outvars]
         if inner := sum(operations(_opened(item)[0]) for item in _inner(equation)):
             trips = _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
             total += inner * trips
-        elif name in CALLBACKS:
-            total += _CALLBACK_WORK
-        elif name == "dot_general":
-            left: Any = equation.invars[0].aval
-            summed = equation.params["dimension_numbers"][0][0]
-            total += math.prod(shapes[0]) * math.prod(left.shape[axis] for axis in summed)
         else:
-            total += sum(map(math.prod, shapes)) * _WEIGHTS.get(name, 1)
+            total += _work(equation)
     return total
 
 

@@ -55,6 +55,7 @@ class Judge:
     escape: bool  # a run on a saddle leaves it and goes on
     veto: Veto | None = None
     strict: bool = False  # it presumes nothing, and kicks each point that is not proven isolated
+    overtime: bool = True  # it may go on for a while after the deadline
 
     def __call__(
         self, x: np.ndarray, start: np.ndarray, unit: np.ndarray, cell: np.ndarray
@@ -87,7 +88,8 @@ class _Examination:
     def __init__(
         self, judge: Judge, x: np.ndarray, start: np.ndarray, unit: np.ndarray, cell: np.ndarray
     ) -> None:
-        self.judge, self.runner, count = judge, judge.runner.in_overtime(), len(x)
+        self.judge, count = judge, len(x)
+        self.runner = judge.runner.in_overtime() if judge.overtime else judge.runner
         self.start, self.unit, self.cell = start, np.broadcast_to(unit, x.shape), cell
         # A level point has no slope and no curvature at all.
         self.polished, self.regular, self.level = np.zeros((3, count), bool)

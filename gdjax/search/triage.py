@@ -1,5 +1,6 @@
 """Which ends of an automatic search are worth judging: all, if their minima can be listed."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,10 @@ def judged_best_first(judge: Judge, sites: Sites, made: np.ndarray) -> Verdicts:
     while (rows := np.flatnonzero((rank >= done[cell]) & (rank < (done + batch)[cell]))).size:
         before = budget.spent.copy()
         found = judge(sites.x[rows], sites.start[rows], unit[rows], cell[rows])
+        if deadline.passed and not judge.overtime:
+            break
         put_rows(verdicts, rows, found)
+        judge = replace(judge, overtime=False)
         paid = (budget.for_listing - budget.spent) / (budget.spent - before) * batch
         done, batch = done + batch, np.clip(np.nan_to_num(paid), 0, _GROWTH * batch).astype(int)
         if crowded.any():
