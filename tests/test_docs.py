@@ -4,7 +4,6 @@ import ast
 import doctest
 import functools
 import importlib
-import itertools
 import json
 import re
 import shutil
@@ -23,16 +22,6 @@ LAYERS = ["errors", "interrupts", "progress", "storage", "shown", "tables", "pro
 LAYERS += ["engine", "search", "fitting", "experiment", "report", "cli"]
 
 
-def as_lines(text):
-    """The lines, in order. Only rows of one cost may swap, since rounding orders those."""
-    lines = text.splitlines()
-
-    def cost(line):
-        return line.split()[-2] if line.lstrip().startswith(("global ", "local ")) else line
-
-    return [line for _, tied in itertools.groupby(lines, cost) for line in sorted(tied)]
-
-
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.stem
 )
@@ -48,7 +37,7 @@ def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys,
     try:
         for code, shown in EXAMPLE.findall(page.read_text()):
             exec(code, names)
-            assert as_lines(capsys.readouterr().out) == as_lines(shown)
+            assert capsys.readouterr().out == shown
     finally:
         costs.COSTS.pop("double_well", None)
 

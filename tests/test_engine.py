@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import types
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from pytest import approx
 import gdjax
 from gdjax import progress
 from gdjax.engine.batching import each_lane
+from gdjax.engine.hardware import Hardware
 from gdjax.methods import linalg
 from gdjax.methods.bfgs import BFGS
 from gdjax.methods.choice import METHODS
@@ -249,3 +251,12 @@ def test_imports_stay_light(code, absent):
         [sys.executable, "-c", listing], capture_output=True, text=True, check=True
     ).stdout
     assert not set(absent.split()) & set(loaded.split())
+
+
+def test_a_gpu_gets_a_pool_that_fits_the_work_and_the_memory_and_no_small_job():
+    card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 1 << 33})
+    hardware = Hardware((card,), pinned=False, batched=True)
+    assert [hardware.lanes(20, count) for count in (9, 5000, 10**7)] == [16, 4096, 65536]
+    assert hardware.lanes(10**6, 10**7) == 16
+    assert hardware.for_work(1e6).on_cpu and not hardware.for_work(1e10).on_cpu
+    assert not Hardware((card,), pinned=True, batched=True).for_work(1e6).on_cpu

@@ -39,16 +39,17 @@ def _for_search(result: Result) -> dict[Drawing, bool]:
     size = result.layout.size
     many = len(result.runs) > 1
     samples = result.samples()
-    sampled = "slice_x" in samples
+    sampled, learned = "slice_x" in samples, bool(result.findings.effort.hops[0])
     return {
         curve: sampled and size == 1,
         contours: sampled and size == 2,
-        cost_by_time: bool(result.findings.effort.hops[0]),
         basins: many and size <= 2,
+        **({cost_by_time: True} if learned else {}),  # else it comes last
         final_costs: many or not sampled,
         cost_by_step: "path" in samples and bool(result.findings.runs.steps.any()),
         slices: sampled and size > 2,
         surface: sampled and size == 2,
+        cost_by_time: bool(len(result.findings.course.cost)),
     }
 
 

@@ -52,6 +52,17 @@ def _outcome(result: Result, run: int) -> tuple[str, str]:
     return COLOURS[minimum], f"{name} {minimum + 1}" if ambiguous else name
 
 
+def _cut_at_seams(
+    steps: np.ndarray, points: np.ndarray, period: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """With a gap where a run wraps around, so that no line crosses the figure."""
+    if period is None:
+        return steps, points
+    seams = np.flatnonzero((np.abs(np.diff(points[:, :-1], axis=0)) > period / 2).any(axis=1))
+    gaps = np.where(np.arange(len(points.T)) < len(period), np.nan, points[seams])
+    return np.insert(steps, seams + 1, steps[seams]), np.insert(points, seams + 1, gaps, 0)
+
+
 def trails(result: Result) -> list[Trail]:
     """The paths of the few runs that were sampled."""
     if "path" not in result.samples():
@@ -63,17 +74,8 @@ def trails(result: Result) -> list[Trail]:
         steps = np.minimum(np.arange(kept) * every, last)
         colour, outcome = _outcome(result, run)
         colour = OTHER if len(result.runs) == 1 else colour
-        points = canvas.finite(path[:kept])
-        if (period := result.samples().get("period")) is not None:  # no line crosses the figure
-            seams = np.flatnonzero(
-                (np.abs(np.diff(points[:, :-1], axis=0)) > period / 2).any(axis=1)
-            )
-            gaps = np.where(np.arange(len(points.T)) < len(period), np.nan, points[seams])
-            steps, points = (
-                np.insert(steps, seams + 1, steps[seams]),
-                np.insert(points, seams + 1, gaps, 0),
-            )
-        found.append(Trail(steps, points, colour, outcome))
+        line = _cut_at_seams(steps, canvas.finite(path[:kept]), result.samples().get("period"))
+        found.append(Trail(*line, colour, outcome))
     return found
 
 
@@ -154,16 +156,10 @@ def cost_by_time(result: Result, ax: Axes | None = None) -> Figure:
     lowest[-1] = np.fmin(lowest[-1], canvas.finite(result.cost))
     fall = np.fmax.reduce(lowest) - lowest[-1]
     ax.step(course.seconds, lowest, ".-", where="post", color=OTHER, lw=1.2)
-    ax.plot(
-        course.seconds[np.argmax(lowest <= lowest[-1] + _SAME * fall)],
-        lowest[-1],
-        ms=14,
-        **canvas.STAR,
-    )
+    reached = course.seconds[np.argmax(lowest <= lowest[-1] + _SAME * fall)]
+    ax.plot(reached, lowest[-1], ms=14, **canvas.STAR)
     ax.set_xlim(left=0)
-    return canvas.finished(
-        ax, "seconds, with compilation", "lowest cost so far", tries_line(result)
-    )
+    return canvas.finished(ax, "seconds, with compilation", "lowest cost", tries_line(result))
 
 
 @canvas.figure_of(Result, Fit)

@@ -80,8 +80,8 @@ def _coverage(result: Result) -> list[str]:
     effort, facts = result.findings.effort, []
     if result.settings["starts"] == "auto":
         facts.append(f"Stopped {_STOPPED[effort.ending[0]]}.")
-    if effort.hops[0] and result.minima:
-        starts, populations = effort.drawn[0], int(effort.tries[0] - effort.drawn[0])
+    starts, populations = effort.drawn[0], int(effort.tries[0] - effort.drawn[0])
+    if effort.hops[0] and populations and result.minima:
         facts.append(
             f"After {counted(starts, 'start')}, {counted(populations, 'population')} learned from"
             f" their best ends, in {effort.hops[0]:,} more descents; {tries_line(result)}."
@@ -97,9 +97,8 @@ def _copies(result: Result) -> list[np.ndarray]:
     mirrored, turned and swapped copies do, or if the table has no room for them all."""
     minima = result.findings.minima
     first = equal_cost_groups(minima.cell, minima.cost, minima.margin)
-    groups = np.split(
-        np.argsort(first, kind="stable"), np.cumsum(np.unique(first, return_counts=True)[1])
-    )
+    sizes = np.unique(first, return_counts=True)[1]
+    groups = np.split(np.argsort(first, kind="stable"), np.cumsum(sizes))
     rows: list[np.ndarray] = []
     for group in groups[:-1][:_MOST_ROWS]:
         apart = np.linalg.norm(minima.x[group] - minima.x[group].mean(axis=0), axis=1)
@@ -127,10 +126,8 @@ def of_result(result: Result) -> Summary:
     names, findings = _coordinate_names(result.layout), result.findings
     if result.minima:
         copies = _copies(result)
-        rows, more = (
-            [_row(result, some) for some in copies],
-            len(result.minima) - sum(map(len, copies)),
-        )
+        rows = [_row(result, some) for some in copies]
+        more = len(result.minima) - sum(map(len, copies))
         omitted = f"and {more:,} more; to_frame() lists them all" if more else ""
         header = ["kind", *names, "cost", "share", ""]
         table = TextTable(header, rows, frozenset({0, len(names) + 3}), omitted)

@@ -31,7 +31,7 @@ def _with_best_ends(catalogue: Catalogue, lesson: Lesson, cell: int, record: int
         starts = Starts(x, region.unit_at(x), np.full(len(x), cell), final=lesson.final[rows])
         catalogue = search(runner.in_overtime(), once(starts, catalogue.rounds), catalogue, record)
         by_work = (allowed - budget.spent[cell]) / (budget.spent[cell] - spent)
-        growth = min(_GROWTH, by_work, deadline.left / (deadline.elapsed - began))
+        growth = min(_GROWTH, by_work, np.divide(deadline.left, deadline.elapsed - began))
         rows, waiting = np.split(waiting, [int(len(rows) * growth) * (growth >= 1)])
     return catalogue
 

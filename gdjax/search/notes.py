@@ -11,6 +11,7 @@ from gdjax.search.findings import ENOUGH_TRIES, Ending, Findings
 from gdjax.storage import Record
 
 _LIKELY = 0.01  # a chance of a new minimum that is worth a note
+_LONGER = 60  # seconds; several times what the default budget takes
 _MOST_NAMES = 6  # in one note
 _ADVICE = {
     "saddle": "stopped on a saddle or an inflection. method='auto' leaves those and goes on.",
@@ -87,9 +88,9 @@ def about_minima(
         elif findings.unseen[0] > _LIKELY and 1 in findings.counts and not effort.certain[0]:
             yield "Some minima were reached only once, so others are likely. Use more starts."
     elif unbacked:
-        seconds = f"{4 * settings['time_limit']:g}" if settings["time_limit"] else "60"
+        seconds = max(_LONGER, 4 * (settings["time_limit"] or 0))
         cause = f"It takes {ENOUGH_TRIES} independent tries to call a minimum global."
-        yield f"{cause} Give time_limit={seconds} to look further."
+        yield f"{cause} Give time_limit={seconds:g} to look further."
     elif effort.ending[0] != Ending.SETTLED and not effort.partial[0]:
         cause = "Rare minima were still appearing"
         yield f"{cause}, so the list may be incomplete. Give starts={4 * starts} to look further."

@@ -47,9 +47,9 @@ def _window(
 def _shown_runs(findings: Findings) -> np.ndarray:
     """A few runs that between them show each outcome."""
     runs = findings.runs
-    if len(runs.cost) <= _PATHS:
-        return np.arange(len(runs.cost))
-    early = slice(_EARLY)
+    if (drawn := findings.effort.drawn[0]) <= _PATHS:  # later runs began at their minima
+        return np.arange(drawn)
+    early = slice(min(drawn, _EARLY))
     outcome = np.where(runs.minimum[early] >= 0, runs.minimum[early], -runs.status[early] - 1)
     kinds, firsts = np.unique(outcome, return_index=True)
     firsts = firsts[np.argsort(kinds < 0, kind="stable")]  # minima come before failures
