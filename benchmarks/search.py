@@ -160,15 +160,8 @@ def clusters():
             took, result = once(lambda given=given: gdjax.minimize("lennard_jones", **given))
             course, gap = result.findings.course, result.cost - CLUSTERS[atoms]
             reached = course.seconds[course.cost < result.cost + SOLVED].min(initial=took)
-            row(
-                atoms,
-                limit,
-                seed,
-                f"{gap:.6f}",
-                result.minima[0].kind,
-                duration(reached),
-                duration(took),
-            )
+            times = duration(reached), duration(took)
+            row(atoms, limit, seed, f"{gap:.6f}", result.minima[0].kind, *times)
 
 
 SECTIONS = [ten, thirty, clusters]

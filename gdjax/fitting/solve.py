@@ -72,9 +72,8 @@ def _directly(problem: FitProblem, basis: Basis) -> Solution:
 def _with_evidence(findings: Findings, problem: FitProblem, tries: Tries | None) -> Findings:
     """A search's best fits are no independent starts, but the draws that led to them were."""
     if tries is not None:
-        led = np.append(findings.ties_for_best, False)[
-            findings.runs.minimum[findings.run_edges[:-1]]
-        ]
+        first = findings.runs.minimum[findings.run_edges[:-1]]
+        led = np.append(findings.ties_for_best, False)[first]
         findings = findings.with_effort(tries=tries.made, reached=tries.reached * led)
     convex = problem.working.likelihood.name != "cauchy" and is_linear(problem.working)
     return findings.with_effort(certain=convex)

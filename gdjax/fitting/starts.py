@@ -186,11 +186,8 @@ def _asked(problem: FitProblem) -> np.ndarray:
 
 def find_starts(problem: FitProblem) -> Outset:
     working, options, setup = problem.working, problem.options, problem.working.setup
-    points, tries = (
-        _chosen(problem)
-        if isinstance(options.starts, str | None)
-        else (_asked(problem)[None], None)
-    )
+    asked = not isinstance(options.starts, str | None)
+    points, tries = (_asked(problem)[None], None) if asked else _chosen(problem)
     points = points.astype(float, copy=False)
     if working.likelihood.threshold and not working.known_noise:
         hardware = problem.hardware(working.cells > 1, working.cells > 1)

@@ -108,9 +108,8 @@ def _work(equation: JaxprEqn) -> int:
         return _PASSES[name] * math.prod(given[0]) * length.bit_length()
     if name in _CUBES:
         *batch, rows, columns = given[0]
-        return math.prod(batch) * (
-            _LAPACK_WORK + _CUBES[name] * rows * columns * min(rows, columns)
-        )
+        cube = rows * columns * min(rows, columns)
+        return math.prod(batch) * (_LAPACK_WORK + _CUBES[name] * cube)
     return size * _WEIGHTS.get(name, 1)
 
 

@@ -42,10 +42,9 @@ def _outcome(result: Result, run: int) -> tuple[str, str]:
     minimum = int(result.findings.runs.minimum[run])
     if minimum < 0:
         status = str(result.runs.status[run])
-        return (
-            (COLOURS[-1], "other minima") if status == "converged" else (FAILURES[status], status)
-        )
-    if len(result.minima) > len(COLOURS) and minimum >= len(COLOURS) - 1:
+        if status != "converged":
+            return FAILURES[status], status
+    if minimum < 0 or (len(result.minima) > len(COLOURS) and minimum >= len(COLOURS) - 1):
         return COLOURS[-1], "other minima"
     name = f"{result.minima[minimum].kind} minimum"
     ambiguous = len(result.minima) > 2 or result.findings.is_lowest.sum() != 1

@@ -63,9 +63,8 @@ def search_automatically(draws: Draws, empty: Catalogue, options: Options) -> Fi
     listing, deadline = runner.budget, runner.hardware.deadline
     assert listing is not None
     # The listing has an account of its own, from which it tells how many starts it can afford.
-    learner = replace(
-        _for_learning(runner), budget=(budget := replace(listing, spent=np.zeros(cells)))
-    )
+    budget = replace(listing, spent=np.zeros(cells))
+    learner = replace(_for_learning(runner), budget=budget)
     learning = [learn(learner, region, cell, options.seed) for cell in range(cells)]
     # A first-order method shows its own textbook descents, and nothing else.
     learns, lessons = not runner.method.textbook, {}
@@ -74,9 +73,8 @@ def search_automatically(draws: Draws, empty: Catalogue, options: Options) -> Fi
     catalogue = search(runner, draws.doubling, empty.judged_with(runner), options.record)
     budget.spent[:] += listing.spent
     crowded, (populations, hops) = catalogue.crowded, np.zeros((2, cells), int)
-    ending = np.where(
-        catalogue.settled & (not deadline.passed), Ending.SETTLED, Ending.of(deadline)
-    )
+    settled = catalogue.settled & (not deadline.passed)
+    ending = np.where(settled, Ending.SETTLED, Ending.of(deadline))
     learns &= bool(lessons) or not deadline.passed
     for cell in np.flatnonzero(_wanting(catalogue, lessons, options) & learns).tolist():
         *_, lesson = learning[cell]

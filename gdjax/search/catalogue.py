@@ -72,9 +72,8 @@ class Catalogue:
         """For each cell, whether no minimum was reached so seldom that rarer ones are likely."""
         if self.minima is None:
             return np.zeros(self.cells, bool)
-        return (self._by_cell(self.minima.cell[self._reached < _OFTEN]) == 0) & ~np.bool_(
-            self.unjudged
-        )
+        rare = self._by_cell(self.minima.cell[self._reached < _OFTEN])
+        return (rare == 0) & np.logical_not(self.unjudged)
 
     @cached_property
     def crowded(self) -> np.ndarray:
@@ -178,19 +177,16 @@ class Catalogue:
             rows, site = np.flatnonzero(ends.status <= Stop.STALLED)[moved[site]], site[moved[site]]
             steps = ends.steps[rows] + verdicts.steps[site]
             allowed = at_cells(runner.setup.max_steps, cell[rows])
-            ends.x[rows], ends.cost[rows] = (
-                self.region.wrapped(verdicts.x[site]),
-                verdicts.cost[site],
-            )
+            ends.x[rows] = self.region.wrapped(verdicts.x[site])
+            ends.cost[rows] = verdicts.cost[site]
             ends.steps[rows] = np.maximum(ends.steps[rows], np.minimum(steps, allowed))
 
     def course(self) -> Course:
         """Each cell's lowest end after each round of independent starts."""
         lowest, rounds = np.full(self.cells, np.inf), [Course()]
         for starts, ends, _, seconds in (one for one in self.history if one.starts.final is None):
-            np.fmin.at(
-                lowest, starts.cell, np.where(ends.status == Stop.DIVERGED, np.inf, ends.cost)
-            )
+            costs = np.where(ends.status == Stop.DIVERGED, np.inf, ends.cost)
+            np.fmin.at(lowest, starts.cell, costs)
             cells = np.flatnonzero(self._by_cell(starts.cell))
             rounds.append(Course(cells, np.full(len(cells), seconds), lowest[cells]))
         return Course.joined(rounds)

@@ -104,9 +104,7 @@ class Findings:
         """The same, without the runs that started from earlier ends."""
         counts, effort = self.counts.copy(), self.effort
         for cell in np.flatnonzero(effort.drawn < effort.starts):
-            later = self.runs.minimum[
-                self.run_edges[cell] + effort.drawn[cell] : self.run_edges[cell + 1]
-            ]
+            later = self.runs.minimum[slice(*self.run_edges[cell : cell + 2])][effort.drawn[cell] :]
             np.subtract.at(counts, later[later >= 0], 1)
         return counts
 
@@ -130,9 +128,8 @@ class Findings:
         edges = zip(self.run_edges, self.run_edges[:-1] + self.effort.drawn, strict=False)
         for (first, last), every in zip(edges, self.effort.independent_every, strict=True):
             company = counts[self.runs.minimum[first:last]]
-            company[(company == 0) & (self.runs.status[first:last] == Stop.CONVERGED)] = (
-                1  # unlisted
-            )
+            unlisted = (company == 0) & (self.runs.status[first:last] == Stop.CONVERGED)
+            company[unlisted] = 1
             once, twice = np.sum(company == 1), np.sum(company == 2) / 2
             independent = company[::every] == 1
             lone = independent.sum()

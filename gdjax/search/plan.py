@@ -96,7 +96,7 @@ class Plan:
         budget = None if self.starts else Budget(np.zeros(len(cells)), options.time_limit)
         runner = replace(runner, setup=setup, budget=budget)
         given = problem.x0 if problem.starts is None and options.starts is None else problem.starts
-        draws = Draws(problem, runner, options.seed)
+        draws, record = Draws(problem, runner, options.seed), options.record
         own_tol = options.tol is not None or options.step_tol is not None
         judge = Judge(runner, self.choice.automatic, veto)
         empty = Catalogue(judge, problem.region, len(cells), own_tol)
@@ -104,16 +104,12 @@ class Plan:
             if not self.starts:
                 findings = search_automatically(draws, empty, options)
             elif given is None:
-                propose = once(draws.starts(0, self.starts, each))
-                findings = search(runner, propose, empty, options.record).findings(
-                    options.record, True
-                )
+                found = search(runner, once(draws.starts(0, self.starts, each)), empty, record)
+                findings = found.findings(record, True)
             else:
                 propose = once(in_each_cell(problem, given := np.array(given, ndmin=2), each))
-                findings = search(runner, propose, empty, options.record).findings(
-                    options.record, False
-                )
-                findings = findings.without_repeats(given)
+                found = search(runner, propose, empty, record)
+                findings = found.findings(record, False).without_repeats(given)
             return findings.with_costs(problem.in_users_measure)
 
     def settings(self, cells: int = 1) -> Record:

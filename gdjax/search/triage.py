@@ -38,9 +38,8 @@ def too_many(cell: np.ndarray, runs: np.ndarray, made: np.ndarray, budget: Budge
     masks = runs > 0, runs == 1, runs == 2
     seen, once, twice = (np.bincount(cell, mask, len(made)) for mask in masks)
     possible = np.minimum(MOST_STARTS, made * budget.for_listing / budget.spent)
-    return (once > _FIRST_BATCH) & (
-        _STARTS_A_MINIMUM * (seen + once * (once - 1) / (2 * twice + 2)) > possible
-    )
+    estimate = seen + once * (once - 1) / (2 * twice + 2)
+    return (once > _FIRST_BATCH) & (_STARTS_A_MINIMUM * estimate > possible)
 
 
 def _stay_apart(found: Verdicts, cell: np.ndarray, cells: int) -> np.ndarray:

@@ -135,29 +135,16 @@ class Explorer:
         member = np.minimum(generator.geometric(_FIRST_PARENT, shape) - 1, elite.shape[1] - 1)
         population = np.repeat(cells[:, None], count, axis=1)
         if many := len(elite) > 1:  # like data sets have like fits
-            population[:, ::2], member[:, ::2] = (
-                generator.integers(len(elite), size=shape)[:, ::2],
-                0,
-            )
+            population[:, ::2] = generator.integers(len(elite), size=shape)[:, ::2]
+            member[:, ::2] = 0
         points = elite[population, member]
-        before, fresh = (
-            p[..., searched].reshape(-1, len(searched)) for p in (points, self.fresh(cells, count))
-        )
-        parents = Parents(
-            elite[..., searched],
-            population.ravel(),
-            member.ravel(),
-            fresh,
-            np.abs(before),
-            generator,
-        )
-        moved = varied(
-            parents, generator.choice(len(MOVES), len(fresh), p=_CHANCES / _CHANCES.sum())
-        )
+        before = points[..., searched].reshape(-1, len(searched))
+        fresh = self.fresh(cells, count)[..., searched].reshape(before.shape)
+        chosen = elite[..., searched], population.ravel(), member.ravel()
+        move = generator.choice(len(MOVES), len(fresh), p=_CHANCES / _CHANCES.sum())
+        moved = varied(Parents(*chosen, fresh, np.abs(before), generator), move).reshape(*shape, -1)
         moves = (np.arange(count) % 4 > 0) | (not many)  # half of what is borrowed stays as it is
-        points[..., searched] = np.where(
-            moves[:, None], moved.reshape(*shape, -1), points[..., searched]
-        )
+        points[..., searched] = np.where(moves[:, None], moved, points[..., searched])
         own = self.guessed & (self.held | (generator.random((count, 1)) < 0.5) | many)
         return np.where(own, self.guess[cells, None], points)
 

@@ -138,9 +138,8 @@ def learn(runner: Runner, region: Region, cell: int, seed: int) -> Iterator[Less
         found, tries = joined(finals, standing.kept()), len(finals.costs)
         order = np.argsort(found.costs, kind="stable")[: np.isfinite(found.costs).sum()]
         x, final = chart.parameters(found.points[order]), order < tries
-        tied = (
-            final & (standing.at_best(found) | standing.ties(found.costs, standing.lowest))[order]
-        )
+        best = standing.at_best(found) | standing.ties(found.costs, standing.lowest)
+        tied = final & best[order]
         beats = standing.lowest + float(standing.tolerance(np.array(standing.lowest)))
         ending = Ending.AGREED if agreed else Ending.of(deadline)
         yield Lesson(x, final, tied, beats, tries, descents, ending, np.array(course))

@@ -89,7 +89,5 @@ def hopping(
         population, end = np.nonzero((new | (parent == 0)) & (reached < costs[row, parent]))
         order = np.argsort(-reached[population, end])
         taken = population[order], end[order]
-        points[taken[0], parent[taken]], costs[taken[0], parent[taken]] = (
-            ends[taken],
-            reached[taken],
-        )
+        parents_of = taken[0], parent[taken]
+        points[parents_of], costs[parents_of] = ends[taken], reached[taken]

@@ -46,9 +46,8 @@ class Standing:
         """`earlier` are the costs at which some independent starts ended."""
         usual = earlier[np.isfinite(earlier)] if np.isfinite(earlier).any() else np.zeros(1)
         self._eps = float(np.finfo(dtype).eps)
-        self._spread = (
-            float(np.median(usual) - usual.min()) * (self._eps / np.finfo(float).eps) ** 0.25
-        )
+        coarser = (self._eps / np.finfo(float).eps) ** 0.25
+        self._spread = float(np.median(usual) - usual.min()) * coarser
         self._most = min(most, 1 + _KEPT_NUMBERS // size)
         self._ends = [Ranked(np.empty((0, size)), np.empty(0))]
         self.finals = [self._ends[0]]
@@ -64,9 +63,8 @@ class Standing:
         return resolved + _ROUNDING * self._eps * abs(costs)
 
     def ties(self, costs: np.ndarray, others: np.ndarray | float) -> np.ndarray:
-        return (np.abs(costs - others) <= self.tolerance(np.minimum(costs, others))) & (
-            costs < np.inf
-        )
+        close = np.abs(costs - others) <= self.tolerance(np.minimum(costs, others))
+        return close & (costs < np.inf)
 
     def at_best(self, found: Ranked) -> np.ndarray:
         """Whether each is where the lowest try has ended, and nothing lower is known."""
@@ -96,7 +94,5 @@ class Standing:
         """The lowest ends, best first, with one for each place."""
         found = joined(*self._ends)
         found = found.take(np.argsort(found.costs)[: np.isfinite(found.costs).sum()])
-        boxes = np.rint(found.points / (10 * NEAR) + _OFF_EDGE) @ generic_direction(
-            len(found.points.T)
-        )
+        boxes = places(np.rint(found.points / (10 * NEAR) + _OFF_EDGE))
         return found.take(np.sort(np.unique(boxes, return_index=True)[1])[: self._most])
