@@ -46,10 +46,10 @@ def _number(text: str, option: str) -> float:
         raise Error(f"--{option} needs a number, not {text!r}.") from None
 
 
-def _interval(text: str, option: str) -> tuple[float | None, ...]:
+def _interval(text: str, option: str) -> tuple[float | str | None, ...]:
     if text.count(":") != 1:
         raise Error(f"--{option} takes NAME=LOW:HIGH, such as x=-5:5, not {text!r}.")
-    return tuple(_number(side, option) if side.strip() else None for side in text.split(":"))
+    return tuple(_number_or_text(side) if side.strip() else None for side in text.split(":"))
 
 
 def _named(given: list[str] | None, option: str, read: Callable[[str, str], Any] = _number) -> Any:

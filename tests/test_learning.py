@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import gdjax
-from benchmarks.problems.rugged import landscape
+from benchmarks.problems.rugged import landscape, rastrigin
 from gdjax.interrupts import Deadline
 from gdjax.problem import jaxprs, periods
 from gdjax.search import budget
@@ -41,7 +41,7 @@ def test_a_rotated_lattice_is_solved_and_only_its_best_minima_are_kept(tmp_path)
     result = search()
     assert result.x == approx(LATTICE.lowest, abs=1e-8)
     assert [m.kind for m in result.minima[:2]] == ["global", "local"]
-    assert 100 < len(result.minima) <= 1000 and "too many minima to list" in str(result)
+    assert 100 < len(result.minima) <= 1000 and "Could not list all minima" in str(result)
     with jax.enable_x64(True):
         points = np.array([m.x for m in result.minima])
         assert np.abs(jax.vmap(jax.grad(LATTICE.cost))(points)).max() < 1e-6
@@ -63,10 +63,30 @@ def test_costs_on_which_a_descent_goes_nowhere_are_solved(name, size):
     assert gdjax.minimize(cost, bounds=bounds).cost < 1e-8
 
 
-def test_a_wide_funnel_does_not_hide_a_deeper_one():
-    for seed in range(4):
-        cost, bounds, _ = landscape("double_ackley", 10, seed)
-        assert gdjax.minimize(cost, bounds=bounds, seed=seed).cost < 1e-8
+def test_a_funnel_of_half_the_width_is_found_beside_the_wide_one():
+    for seed in range(2):
+        wide, narrow = np.random.default_rng(seed).uniform(-4, 4, (2, 10))
+
+        def cost(x, wide=wide, narrow=narrow):
+            return jnp.minimum(rastrigin(x - wide) + 5, rastrigin(2 * (x - narrow)))
+
+        assert gdjax.minimize(cost, bounds=LATTICE.bounds, seed=seed).x == approx(narrow)
+
+
+def test_a_slope_along_a_curved_cusp_is_no_flat_minimum():
+    def cost(x, slope):
+        return jnp.abs(x @ x - 4) ** 0.25 + slope * jnp.sum(x)
+
+    box = {"bounds": [(-5, 5)] * 4, "starts": 16}
+    sloping, level = (gdjax.minimize(cost, args=(slope,), **box) for slope in (0.1, 0.0))
+    assert sloping.endings["stalled"] > 12 and not [m for m in sloping.minima if m.cost > -0.39]
+    assert [minimum.flat for minimum in level.minima] == [True]
+
+
+def test_a_fit_says_that_its_time_limit_ended_the_search():
+    t = np.linspace(0, 5, 40)
+    notes = gdjax.fit("a*exp(-k*x) + c", t, np.exp(-t), time_limit=1e-9).notes
+    assert any("stopped at the time limit" in note for note in notes)
 
 
 def test_learning_keeps_to_bounds_and_fixed_values():
@@ -174,7 +194,7 @@ def test_no_minimum_lies_at_a_periodic_bound(run_cli):
     assert "bound of r;" in " ".join(result.notes)
     assert ((result.runs.x["phi"] >= 0) & (result.runs.x["phi"] < 2 * np.pi)).all()
     assert len(gdjax.minimize(cost, bounds=bounds).minima) == 3
-    boxes = "--bounds", f"phi=0:{2 * np.pi}", "--bounds", "r=0:1"
+    boxes = "--bounds", "phi=0:2*pi", "--bounds", "r=0:1"
     code, out, _ = run_cli("minimize", cost, *boxes, "--periodic", "phi")
     assert code == 0 and "Found 2 minima" in out
 
@@ -206,4 +226,6 @@ def test_wrapping_moves_by_whole_periods_into_the_bounds(x, low, width):
 def test_symmetric_copies_share_a_printed_row_and_others_do_not():
     result = gdjax.minimize("six_hump_camel")
     assert len(result.minima) == 6 and str(result).count("2 copies") == 3
+    assert f"{result.x[1]:.7f}" in str(result).splitlines()[3]
+    assert "copies" not in str(gdjax.minimize("(x - 1)^2*(x - 3.7)^2*(1 + x^2)", bounds=(0, 5)))
     assert str(gdjax.minimize("himmelblau")).count("\n  global") == 4

@@ -10,6 +10,7 @@ from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.outliers import outlying_rows
 from gdjax.fitting.result import FitResult
 from gdjax.methods.base import Stop
+from gdjax.search.findings import ENOUGH_TRIES, Ending
 from gdjax.search.notes import listed
 
 if TYPE_CHECKING:
@@ -188,6 +189,8 @@ def about_fit(fit: "Fit") -> Iterator[str]:
         values = ", ".join(f"{name} = {v:.4g}" for name, v in zip(fit.names, point, strict=False))
         mend = "The errors do not cover it; see search.minima."
         yield f"A different fit is about as good: {values}. {mend}"
+    if fit.search.findings.effort.ending[0] == Ending.TIME:
+        yield "The search stopped at the time limit, so a better fit may exist."
     yield from _outliers(fit)
     doubts, small = {k: flags[0] for k, flags in _doubts(fit).items()}, "the errors are too small."
     if doubts["nothing"]:
@@ -196,6 +199,9 @@ def about_fit(fit: "Fit") -> Iterator[str]:
         yield f"The model explains no more than noise would, so do not trust these values. {mend}"
     if doubts["pattern"]:
         yield f"Neighbouring residuals are alike, so the model misses something and {small}"
+        effort = fit.search.findings.effort
+        if effort.tries[0] > effort.starts[0] and effort.reached[0] < ENOUGH_TRIES:
+            yield "Or the search missed a better fit. Bounds or a longer time_limit may find it."
     if doubts["sigma"]:
         reduced = fit.chi2 / fit.dof
         yield f"Chi-square per degree of freedom is {reduced:.3g}, not near 1. Check sigma."

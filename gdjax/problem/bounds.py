@@ -7,15 +7,31 @@ import jax
 import numpy as np
 
 from gdjax.errors import Error, suggest
+from gdjax.problem.formula import parse
 from gdjax.problem.layout import Layout, Path, is_number, label, path_of, real_array
+from gdjax.problem.precision import DOUBLE, precision
 
 Box = tuple[np.ndarray, np.ndarray]  # a low and a high for each parameter
 OPEN = 1e150  # a bound beyond this is a way to write an open side
 
 
+def _number(side: Any, key: str) -> Any:
+    """A side may be a formula of constants, such as "2*pi"."""
+    if not isinstance(side, str):
+        return side
+    if (formula := parse(side, key)).names:
+        raise Error(f"{key} needs a number or a formula such as 2*pi, not {side!r:.60}.", key)
+    with precision(DOUBLE):
+        return np.asarray(formula({}))[()]
+
+
 def _is_pair(spec: Any) -> bool:
     listed = type(spec) in (list, tuple) or (isinstance(spec, np.ndarray | jax.Array) and spec.ndim)
-    return bool(listed) and len(spec) == 2 and all(v is None or is_number(v) for v in spec)
+    return (
+        bool(listed)
+        and len(spec) == 2
+        and all(isinstance(v, str | None) or is_number(v) for v in spec)
+    )
 
 
 def _sides(spec: Any, key: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -38,6 +54,7 @@ def _sides(spec: Any, key: str) -> tuple[np.ndarray, np.ndarray] | None:
     listed = type(spec) in (list, tuple) and spec and all(map(_is_pair, spec))
     if table or listed or _is_pair(spec):
         pairs = np.array(spec, dtype=None if table else object)
+        pairs = pairs if table else np.frompyfunc(lambda side: _number(side, key), 1, 1)(pairs)
         pairs = real_array(np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs), key)  # type: ignore[call-overload]
         return pairs[..., 0], pairs[..., 1]
     return None
@@ -67,7 +84,8 @@ def example_from(spec: Any, key: str) -> Any:
 
 def entries_under(path: Path, layout: Layout, key: str) -> np.ndarray:
     """The flat positions of the parameter that the argument `key` names by `path`."""
-    if (found := layout.entries(path)) is None:
+    whole = layout.paths == ((),) and path == (label(()),)
+    if (found := layout.entries(() if whole else path)) is None:
         known = suggest(label(path), map(label, layout.paths))
         raise Error(f"{key} names {label(path)!r}, which is no parameter. {known}", key)
     return found

@@ -11,11 +11,13 @@ from gdjax.fitting.fit import Fit
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, INK, OTHER
 from gdjax.report.search_summary import tries_line
+from gdjax.report.summary import number
 from gdjax.search.result import Result
 from gdjax.storage import Record
 
 MOST_MARKED = 2000
-_SAME = 1e-6  # of the whole fall
+_SAME = 1e-9  # of the whole fall
+_DWARFED = 100  # times; beyond it, the last gains show only on a log scale
 
 
 class Trail(NamedTuple):
@@ -152,13 +154,20 @@ def cost_by_time(result: Result, ax: Axes | None = None) -> Figure:
     if not len(course.cost):
         raise Error("This figure needs an automatic search, which this result does not have.")
     lowest = np.fmin.accumulate(canvas.finite(course.cost))
-    lowest[-1] = np.fmin(lowest[-1], canvas.finite(result.cost))
-    fall = np.fmax.reduce(lowest) - lowest[-1]
-    ax.step(course.seconds, lowest, ".-", where="post", color=OTHER, lw=1.2)
-    reached = course.seconds[np.argmax(lowest <= lowest[-1] + _SAME * fall)]
-    ax.plot(reached, lowest[-1], ms=14, **canvas.STAR)
-    ax.set_xlim(left=0)
-    return canvas.finished(ax, "seconds, with compilation", "lowest cost", tries_line(result))
+    best = np.fmin(lowest[-1], canvas.finite(result.cost))
+    margin = result.findings.minima.margin[:1].sum() + _SAME * (np.fmax.reduce(lowest) - best)
+    there = lowest <= best + margin
+    there[-1] = True
+    costs, label = np.where(there, best, lowest), "lowest cost so far"
+    rises = costs[costs > best] - best
+    if rises.size and rises.max() > _DWARFED * rises.min():
+        ax.set_yscale("symlog", linthresh=rises.min())
+        costs, label = costs - best, "cost above the lowest"
+    ax.step(course.seconds, costs, ".-", where="post", color=OTHER, lw=1.2)
+    star = course.seconds[there.argmax()], costs[-1]
+    ax.plot(*star, ms=14, label=f"lowest cost, {number(result.cost)}", **canvas.STAR)
+    ax.set_xlim(0, 1.05 * course.seconds[-1])
+    return canvas.finished(ax, "seconds, with compilation", label, tries_line(result), legend=True)
 
 
 @canvas.figure_of(Result, Fit)

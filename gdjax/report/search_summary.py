@@ -15,19 +15,15 @@ _ALIKE = 1e-5  # of a distance
 _STOPPED = {
     Ending.BUDGET: "at the budget",
     Ending.SETTLED: "when no new minima appeared",
-    Ending.AGREED: "when populations agreed",
+    Ending.AGREED: "when populations found nothing lower",
     Ending.TIME: "at the time limit",
     Ending.INTERRUPTED: "by Ctrl-C",
 }
 
 
-def _without_noise(x: np.ndarray, radius: np.ndarray | float) -> np.ndarray:
-    """The first few coordinates, with what is zero within its accuracy as zero."""
-    return np.where(np.abs(x) < radius, 0, x)[:_MOST_COLUMNS]
-
-
 def _coordinates(result: Result, x: np.ndarray, radius: np.ndarray | float = 0.0) -> list[str]:
-    shown = _without_noise(x, radius)
+    """The first few coordinates, with what is zero within its accuracy as zero."""
+    shown = np.where(np.abs(x) < radius, 0, x)[:_MOST_COLUMNS]
     starts = result.findings.runs.start[:4096, :_MOST_COLUMNS]
     steps = np.abs(starts - shown).max(axis=0) * 1e-4 * (len(starts) > 1)  # of what was searched
     digits = map(digits_to_show, shown, steps)
@@ -48,7 +44,7 @@ def _verdict(result: Result) -> str:
         return f"No minimum was found from {counted(starts, 'start')}."
     lead = f"Found {counted(found, 'minimum', 'minima')} from {counted(starts, 'start')}"
     if result.findings.effort.partial[0]:
-        lead = f"Found too many minima to list, and kept the best {found:,}"
+        lead = f"Could not list all minima, and kept the best {found:,}"
     if not result.success:
         lower = number(result.findings.lowest_unfinished[0])
         return f"{lead}, but an unfinished run went lower, to {lower}."
@@ -92,34 +88,34 @@ def _coverage(result: Result) -> list[str]:
     return [" ".join(facts)] * bool(facts)
 
 
+def _are_symmetric(x: np.ndarray) -> bool:
+    """Whether they are mirrored or swapped copies, or more than two around one centre."""
+    sizes, apart = np.sort(np.abs(x), axis=1), np.linalg.norm(x - x.mean(axis=0), axis=1)
+    near = _ALIKE * apart.max()
+    return bool(np.ptp(sizes, axis=0).max() <= near or (len(x) > 2 and np.ptp(apart) <= near))
+
+
 def _copies(result: Result) -> list[np.ndarray]:
-    """The minima of each row. Those of one cost share a row if they lie around one centre, as
-    mirrored, turned and swapped copies do, or if the table has no room for them all."""
+    """The minima of each row. Where the table has no room for all, equal costs share one too."""
     minima = result.findings.minima
     first = equal_cost_groups(minima.cell, minima.cost, minima.margin)
     sizes = np.unique(first, return_counts=True)[1]
     groups = np.split(np.argsort(first, kind="stable"), np.cumsum(sizes))
     rows: list[np.ndarray] = []
     for group in groups[:-1][:_MOST_ROWS]:
-        apart = np.linalg.norm(minima.x[group] - minima.x[group].mean(axis=0), axis=1)
-        shared = len(first) > _MOST_ROWS or np.ptp(apart) <= _ALIKE * apart.max()
+        shared = len(first) > _MOST_ROWS or _are_symmetric(minima.x[group])
         rows += [group] if shared else list(group[:, None])
     return rows
 
 
 def _row(result: Result, copies: np.ndarray) -> list[str]:
     minima, each = result.findings.minima, [result.minima[at] for at in copies]
-    # Rounding orders equal costs, so the position chooses the one to show.
-    at = max(
-        copies,
-        key=lambda at: _without_noise(minima.x[at], minima.radius[at]).astype(np.float32).tolist(),
-    )
-    shown = result.minima[at]
+    at, shown = copies[0], each[0]
     marks = [f"{len(copies):,} copies"] * (len(copies) > 1)
     marks += ["at a bound"] * shown.at_bound + ["flat"] * shown.flat
     marks += ["only from the faces"] * (not any(minimum.count for minimum in each))
     point, share = _coordinates(result, minima.x[at], minima.radius[at]), sum(m.share for m in each)
-    return [each[0].kind, *point, number(each[0].cost), percent(share), ", ".join(marks)]
+    return [shown.kind, *point, number(shown.cost), percent(share), ", ".join(marks)]
 
 
 def of_result(result: Result) -> Summary:

@@ -23,6 +23,7 @@ _NUMBERS_AT_ONCE = 1 << 16  # of points; each has some thirty rays
 _FLOOR = 1e-2  # units; a parameter nearer to zero is probed no more finely
 _SHORT = 16  # a polish takes units so many times less than the probes', to stay in its basin
 _RETURNED = 20  # a kicked run is back when it is so many times nearer than the kick was long
+_LONG_KICKS, _LONG = 4, 0.2  # lines along which to kick, and how far, in the parameters' sizes
 # Of the ends and cells that derivatives could not settle, which are no minima after all.
 Veto = Callable[[Runner, np.ndarray, np.ndarray], np.ndarray]
 
@@ -154,6 +155,10 @@ class _Examination:
             kicks = rows[ready], rays.kicks[ready], size[ready], rays.least[ready]
             fall, downhill[ready] = self._kick(*kicks)
             lower[ready], clearly[ready] = fall > 0, fall > rays.margin[ready]
+        level = (verdicts.status[rows] == Stop.CONVERGED) & verdicts.flat[rows]
+        if (blurred := level & rays.cusp).any():
+            sloping = self._slopes(rows[blurred], size[blurred])
+            verdicts.status[rows[blurred][sloping]] = Stop.STALLED
         if not self.judge.escape:
             verdicts.status[rows[clearly & found.stationary]] = Stop.SADDLE
         if not (onward := verdicts.status[rows] == Stop.RUNNING).any():
@@ -166,6 +171,19 @@ class _Examination:
         verdicts.steps[rows] += np.where(left, ends.steps + 1, 0)
         failed = (ends.status > Stop.MAX_STEPS) | (left & (ends.status == Stop.MAX_STEPS))
         verdicts.status[rows[failed]] = ends.status[failed]
+
+    def _slopes(self, rows: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """Whether a valley may fall. Along a cusp, that shows only over a long way."""
+        verdicts, cell, parameters = self.verdicts, self.cell[rows], size.shape[1]
+        lines = np.random.default_rng(0).uniform(-1, 1, (_LONG_KICKS, parameters))
+        steps = _LONG * size[:, None] * np.concatenate([lines, -lines])
+        kicks = np.clip(verdicts.x[rows, None] + steps, *self.runner.bounds(cell)[:, :, None])
+        each = np.repeat(np.arange(len(rows)), steps.shape[1])
+        ends = self.runner.polish(kicks.reshape(-1, parameters), size[each], cell[each])
+        rises = ends.cost.reshape(len(rows), -1) - verdicts.cost[rows, None]
+        least, margin = rises.min(axis=1), verdicts.margin[rows]
+        # Descents land too roughly to show every fall, so it must be level, or rise all around.
+        return (least < -margin) | ((least < margin) & (np.median(rises, axis=1) > margin))
 
     def _kick(
         self, rows: np.ndarray, kicks: np.ndarray, size: np.ndarray, least: np.ndarray

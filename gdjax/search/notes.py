@@ -80,17 +80,20 @@ def about_minima(
     effort, starts = findings.effort, findings.effort.drawn[0]
     automatic, unbacked = settings["starts"] == "auto", findings.kinds[0] == "lowest"
     if effort.partial[0]:
-        kept = f"{len(findings.minima.cost):,}"
-        yield f"The minima could not all be listed, so only the best {kept} were judged and kept."
+        yield "The minima could not all be listed, so only the best ends were judged and kept."
     if not automatic:
-        if starts == 1 and unbacked:
+        if effort.tries[0] == 1 and unbacked:
             yield "One start shows one minimum. Give starts='auto' to look for lower ones."
+        elif effort.tries[0] > starts:
+            return  # a fit's own search chose the starts
         elif findings.unseen[0] > _LIKELY and 1 in findings.counts and not effort.certain[0]:
             yield "Some minima were reached only once, so others are likely. Use more starts."
     elif unbacked:
         seconds = max(_LONGER, 4 * (settings["time_limit"] or 0))
         cause = f"It takes {ENOUGH_TRIES} independent tries to call a minimum global."
         yield f"{cause} Give time_limit={seconds:g} to look further."
+    elif effort.ending[0] >= Ending.TIME and not effort.partial[0]:
+        yield "The search was stopped early, so the list may be incomplete."
     elif effort.ending[0] != Ending.SETTLED and not effort.partial[0]:
         cause = "Rare minima were still appearing"
         yield f"{cause}, so the list may be incomplete. Give starts={4 * starts} to look further."

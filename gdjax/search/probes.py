@@ -18,6 +18,7 @@ _LONGEST_KICK, _LONGEST_FALL = 1e-2, 1 / 16  # further moves may leave the basin
 _GRID_POINTS, _GRID_REACH = 33, 100  # along an axis on which the cost is level
 _SINGULAR = 1e3  # tolerances, beside the greatest curvature
 _JUMP = 0.85  # of the second rise; the first of a cusp, or of anything smoother, is less
+_CUSP = 0.4  # likewise; at a kink it is a quarter
 _POLE = 0.98  # of the second step up; a cusp's first is less
 _SLIGHT, _MARGIN = 1e-4, 1e-2  # of the rise at the nearest probe: what counts, and what ties
 _POLISHED = 1e5  # times nearer than that probe is where a polished run ends
@@ -38,6 +39,7 @@ class Rays(NamedTuple):
     downhill: np.ndarray  # a point where it has fallen
     unbounded: np.ndarray  # an asymptote or a pole
     undecided: np.ndarray  # level on every ray, or against an edge that no ray follows
+    cusp: np.ndarray  # the cost rises as a root of the distance, which blurs small differences
     margin: np.ndarray  # costs closer than this are equal
     least: np.ndarray  # a fall of less than this is not even worth following
     kicks: np.ndarray  # (point, kick, parameter): nearby points in the same basin
@@ -170,7 +172,10 @@ def scan(
     least = noise + largest(np.where(jumps, 0, rises[..., 0] * shrink))
     least = np.minimum(least, margin) if found.x.dtype == np.float64 else margin
     downhill = np.clip(downhill, low, high)
-    return Rays(lower, downhill, asymptote | pole, undecided, margin, least, kicks)
+    cusp = (rises[..., 0] > _CUSP * rises[..., 1]) & (rises[..., 0] > slight[..., 0]) & ~jumps
+    return Rays(
+        lower, downhill, asymptote | pole, undecided, cusp.any(axis=(1, 2)), margin, least, kicks
+    )
 
 
 def _on_grid(

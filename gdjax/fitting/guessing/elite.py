@@ -37,6 +37,7 @@ class Tries(NamedTuple):
 
     made: int = 0
     reached: int = 0
+    late: bool = False  # the time limit ended the search
 
 
 def _oddness(explorer: Explorer, points: np.ndarray) -> np.ndarray:
@@ -99,11 +100,13 @@ def _drawn(elite: Elite) -> Starts | None:
     """The promising ones of many draws, for the cells that may still gain."""
     explorer, cells, rounds, count = elite.explorer, elite.cells, elite.rounds, len(elite.points)
     residuals = explorer.residuals(elite.points[cells, 0] if rounds else None, cells)
+    persists = explorer.deadline.left < np.inf and not explorer.guessed.any()
     if rounds:
-        patience = np.where(_has_pattern(explorer, residuals, cells), _PATIENCE, rounds <= _EARLY)
+        longest = np.inf if persists else _PATIENCE
+        patience = np.where(_has_pattern(explorer, residuals, cells), longest, rounds <= _EARLY)
         cells, residuals = (part[elite.idle[cells] < patience] for part in (cells, residuals))
     late = rounds and explorer.deadline.passed
-    if not cells.size or rounds == _MOST_ROUNDS or late:
+    if not cells.size or (rounds == _MOST_ROUNDS and not persists) or late:
         return None
     objective, later = explorer.runner.objective, min(rounds, 2)
     work = len(cells) * (objective.size + 1) * objective.operations * (3 - 2 * objective.forward)
@@ -175,7 +178,9 @@ def explore(explorer: Explorer) -> tuple[Scored, Tries]:
     shaping = explorer.prior.roles.shaping(explorer.prior.leaf, explorer.searched)
     equals = equals[unlike(points[0, :1][:, shaping], equals[:, shaping])]
     best = np.hstack([points, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
-    return best, Tries(drawn.size, int((drawn < costs[0, 0] * (1 + _DISTINCT)).sum()))
+    return best, Tries(
+        drawn.size, int((drawn < costs[0, 0] * (1 + _DISTINCT)).sum()), explorer.deadline.passed
+    )
 
 
 def refine(explorer: Explorer, points: np.ndarray) -> Scored:

@@ -49,15 +49,19 @@ class Chart:
         origin, width = self._frame
         return (self._straight(self.region.wrapped(x))[..., self._free] - origin) / width
 
-    def parameters(self, points: np.ndarray) -> np.ndarray:
+    def inside(self, points: np.ndarray) -> np.ndarray:
         """For rows of points. Bounds are mirrors, so that no crowd gathers on them."""
-        (origin, width), (low, high) = self._frame, self._walls
+        low, high = self._walls
         if (outside := np.flatnonzero((points < low) | (points > high))).size:
             points, axis = points.copy(), outside % self.size
             span = (high - low)[axis]
             along = np.abs((points.flat[outside] - low[axis] + span) % (2 * span) - span)
             points.flat[outside] = low[axis] + along
-        x = origin + width * points
+        return points
+
+    def parameters(self, points: np.ndarray) -> np.ndarray:
+        origin, width = self._frame
+        x = origin + width * self.inside(points)
         if self.size < len(self.region.low):
             x, free = np.tile(self._straight(self._bounds[0]), (len(x), 1)), x
             x[:, self._free] = free

@@ -105,7 +105,7 @@ def evolving(
         runs, ranked = _adapted(runs, rates, z, costs), np.sort(costs, axis=1)
         least, median = ranked[:, 0], ranked[:, samples // 2]
         gained = least < lowest
-        best[gained] = points[gained, costs[gained].argmin(axis=1)]
+        best[gained] = chart.inside(points[gained, costs[gained].argmin(axis=1)])
         idle = np.where(gained | (median < middle), 0, idle + 1)
         lowest, middle = np.minimum(lowest, least), np.minimum(middle, median)
         level = least == ranked[:, 3 * samples // 4]

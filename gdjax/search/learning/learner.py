@@ -11,9 +11,10 @@ from gdjax.methods.base import default_tol
 from gdjax.problem.region import Region
 from gdjax.search.budget import affordable
 from gdjax.search.findings import ENOUGH_TRIES, Ending
+from gdjax.search.learning.challenge import challenging
 from gdjax.search.learning.chart import Chart
 from gdjax.search.learning.evolution import evolving
-from gdjax.search.learning.populations import TRIES, challenging, hopping
+from gdjax.search.learning.populations import TRIES, hopping
 from gdjax.search.learning.standing import Ranked, Standing, Step, joined
 from gdjax.search.runner import Runner
 
@@ -91,7 +92,8 @@ def _generations(
     # 1, 2, 1, 4, 1, 2, 1, 8: each size gets the same work, as in Luby's restarts (1993).
     sizes = (min(members * (wave & -wave), _MOST_MEMBERS) for wave in itertools.count(1))
     samples = (min(_FIRST_SAMPLES << wave, _MOST_SAMPLES) for wave in itertools.count())
-    hops = (step for n in sizes for step in hopping(chart, standing, first, n))
+    starts = (first.random((TRIES, n, chart.size)) for n in sizes)
+    hops = (step for wave in starts for step in hopping(chart, standing, first, wave))
     draws = (step for n in samples for step in evolving(chart, standing, second, _FIRST_STEPS, n))
     none = Ranked(np.empty((0, chart.size)), np.empty(0))
     weight = _LEVEL_WEIGHT if level else _HOPPING_WEIGHT
@@ -104,10 +106,10 @@ def _generations(
         yield step, (going := joined(*(kind.going for kind in kinds)))
         if not step.over.all():
             continue
-        if kinds[at].confirms(step, standing) and standing.agreeing >= needed:
-            for step in challenging(chart, standing, first, members):
-                standing.note(step)
-                yield step, joined(going, step.best.take(~step.over))
+        if kinds[at].confirms(step, standing) and standing.agreeing >= ENOUGH_TRIES:
+            for rival in challenging(chart, standing, first, members):
+                standing.note(rival)
+                yield rival, joined(going, rival.best.take(~rival.over))
             if standing.agreeing >= needed:
                 return
         kinds[at] = kinds[at].next_wave(standing)
@@ -131,7 +133,7 @@ def learn(runner: Runner, region: Region, cell: int, seed: int) -> Iterator[Less
         while not (agreed or deadline.passed) and chart.spent < share * budget.total:
             step, going = next(generations, (None, going))
             agreed = step is None
-            descents += len(step.ends.costs) if step and step.ends else 0
+            descents += 0 if step is None or step.ends is None else len(step.ends.costs)
             if standing.lowest < course[-1][1]:
                 course.append((deadline.elapsed, standing.lowest))
         finals = joined(*standing.finals, going)

@@ -4,13 +4,13 @@ It is population basin hopping (Grosso, Locatelli and Schoen, 2007), with moves 
 their recent success.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gdjax.search.learning.chart import Chart
 from gdjax.search.learning.moves import MOVES, Parents, varied
-from gdjax.search.learning.standing import NEAR, Ranked, Standing, Step, joined, places
+from gdjax.search.learning.standing import NEAR, Ranked, Standing, Step, places
 
 TRIES = 4  # populations in a wave
 _MEMORY = 0.7  # of a move's record, kept from one generation to the next
@@ -18,8 +18,6 @@ _EVEN_SHARE = 0.2  # of the starts, which go to all moves alike
 _PRIOR_WINS = 0.01  # a generation, so that no record is ever zero
 _HOST_WORK = 1e7  # of a generation
 _PATIENCE = 20  # generations without a lower best
-_BARRED = np.array([0.2, 0.3, 0.4, 0.5])  # of the usual distance between a start and the best
-_CHALLENGE = 40  # generations
 
 
 def _are_new(ends: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -29,37 +27,25 @@ def _are_new(ends: np.ndarray, points: np.ndarray) -> np.ndarray:
     return ~((np.abs(new[:, :, None] - known[:, None]) < NEAR) & earlier).any(axis=2)
 
 
-def challenging(
-    chart: Chart, standing: Standing, generator: np.random.Generator, members: int
-) -> Iterator[Step]:
-    """Populations that must keep away from the best: a wide funnel draws all that are free."""
-    best = (finals := joined(*standing.finals)).points[finals.costs.argmin()]
-    radius = _BARRED * np.sqrt(np.sum((best - 0.5) ** 2 + 1 / 12))
-    lowest = standing.lowest
-    for generation, step in enumerate(hopping(chart, standing, generator, members, (best, radius))):
-        if generation >= _CHALLENGE and standing.ties(np.array(standing.lowest), lowest):
-            yield step._replace(over=np.ones_like(step.over))
-            return
-        yield step
-
-
 def hopping(
     chart: Chart,
     standing: Standing,
     generator: np.random.Generator,
-    members: int,
-    barred: tuple[np.ndarray, np.ndarray] | None = None,
+    starts: np.ndarray,
+    penalty: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Iterator[Step]:
-    """A wave of populations, until each has stopped gaining. Each may be `barred` from a ball."""
-    centre, radius = barred or (0, np.zeros(TRIES))
+    """A wave, from (population, member) `starts`, until each population has stopped gaining.
 
-    def descend(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ends, costs = chart.descend(starts)
-        inside = np.linalg.norm(ends - centre, axis=2) < radius[:, None]
-        return ends, np.where(inside, np.inf, costs)
+    A `penalty` of the ends is added to their costs.
+    """
+    count, members, _ = starts.shape
 
-    points, costs = ends, reached = descend(generator.random((TRIES, members, chart.size)))
-    idle, (won, tried) = np.zeros(TRIES, int), np.ones((2, len(MOVES)))
+    def descend(proposed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ends, costs = chart.descend(proposed)
+        return ends, costs if penalty is None else costs + penalty(ends)
+
+    points, costs = ends, reached = descend(starts)
+    idle, (won, tried) = np.zeros(count, int), np.ones((2, len(MOVES)))
     while True:
         order, row = np.argsort(costs, axis=1), np.arange(len(costs))[:, None]
         points, costs, over = points[row, order], costs[row, order], idle >= _PATIENCE
@@ -68,7 +54,7 @@ def hopping(
         yield Step(Ranked(points[:, 0], costs[:, 0]), over, met)
         if over.all():
             return
-        points, costs, idle, radius = (part[~over] for part in (points, costs, idle, radius))
+        points, costs, idle = points[~over], costs[~over], idle[~over]
         row = row[: len(costs)]
 
         rate = won / tried

@@ -7,7 +7,7 @@ import numpy as np
 from gdjax.search.grouping import generic_direction
 
 NEAR = 1e-4  # widths of the region; loose descents into one minimum end closer than this
-_ROUNDING = 1e3  # last bits
+_ROUNDING = 32  # last bits
 _RELATIVE = 1e-4  # of a cost near zero, which is often resolved far more finely than others
 _FINEST, _COARSEST = 1e-10, 1e-7  # of the spread of the first ends, in float64
 _OFF_EDGE = 0.37  # keeps round numbers off the edges of boxes
