@@ -15,7 +15,7 @@ from benchmarks.problems import rugged
 from benchmarks.timing import duration, header, once, row
 from gdjax.problem.costs import cluster_region
 
-SOLVED, SEEDS = 1e-4, range(3)
+SOLVED, SEEDS = 1e-4, range(100, 103)
 CLUSTERS = {26: -108.315616, 38: -173.928427, 55: -279.248470, 75: -397.492331}
 
 

@@ -9,7 +9,7 @@ from gdjax.search.learning.chart import Chart
 from gdjax.search.learning.populations import TRIES, hopping
 from gdjax.search.learning.standing import Ranked, Standing, Step, joined
 
-_BARRED = 0.4  # of the usual distance from a start to the best
+_BARRED = 0.2  # of the usual distance from a start to the best
 _FLOODED, _CROWD = 10, 4  # generations of the first phase, with so many times the members
 _GENERATIONS = 40  # of the second, unless it finds a lower cost
 _AROUND = 0.08  # widths of the region, over which the second spreads around the first's best
