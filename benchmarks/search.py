@@ -138,7 +138,7 @@ def _landscapes(size):
     header("where both solve it, the median of", "the quickest peer", *(p.__name__ for p in PEERS))
     for label, ours in ("gdjax's time to reach it", reached), ("its whole call", took):
         ratios = ((t / ours)[solved & np.isfinite(t)] for t in (quickest, *peers.T))
-        row(f"the peer's time over {label}", *(f"{np.median(r):.2g}x" for r in ratios))
+        row(f"the peer's time over {label}", *(f"{np.median(r):.3g}x" for r in ratios))
 
 
 def ten():
