@@ -216,6 +216,12 @@ def test_a_wrong_periodic_is_named(periodic, cause):
         gdjax.minimize("r^2 + cos(phi)", bounds={"phi": (0, 7), "r": (0, None)}, periodic=periodic)
 
 
+@pytest.mark.parametrize("side", ["1j", "0/0", "2*k"])
+def test_a_bound_that_is_no_real_constant_is_refused(side):
+    with pytest.raises(gdjax.Error, match="bounds"):
+        gdjax.minimize("x^2", bounds=(side, 2))
+
+
 @given(st.floats(-1e6, 1e6), st.floats(-100, 100), st.floats(0.01, 100))
 def test_wrapping_moves_by_whole_periods_into_the_bounds(x, low, width):
     [inside] = periods.wrapped(np.array([x]), (np.array([low]), np.array([low + width])))

@@ -22,7 +22,7 @@ def _number(side: Any, key: str) -> Any:
     if (formula := parse(side, key)).names:
         raise Error(f"{key} needs a number or a formula such as 2*pi, not {side!r:.60}.", key)
     with precision(DOUBLE):
-        return np.asarray(formula({}))[()]
+        return real_array(formula({}), key)[()]
 
 
 def _is_pair(spec: Any) -> bool:
@@ -54,7 +54,8 @@ def _sides(spec: Any, key: str) -> tuple[np.ndarray, np.ndarray] | None:
     listed = type(spec) in (list, tuple) and spec and all(map(_is_pair, spec))
     if table or listed or _is_pair(spec):
         pairs = np.array(spec, dtype=None if table else object)
-        pairs = pairs if table else np.frompyfunc(lambda side: _number(side, key), 1, 1)(pairs)
+        if not table:
+            pairs.flat[:] = [_number(side, key) for side in pairs.flat]
         pairs = real_array(np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs), key)  # type: ignore[call-overload]
         return pairs[..., 0], pairs[..., 1]
     return None

@@ -45,6 +45,7 @@ def too_many(cell: np.ndarray, runs: np.ndarray, made: np.ndarray, budget: Budge
 def _stay_apart(found: Verdicts, cell: np.ndarray, cells: int) -> np.ndarray:
     """For each cell, whether these ends are mostly different things, and no valley or escape."""
     minima = grouping.Minima(cell, *found[:6]).take(found.status == Stop.CONVERGED)
+    minima = minima._replace(flat=minima.flat | minima.presumed)  # those may yet be one valley
     apart = np.append(grouping.merge(minima)[0].cell, cell[found.status == Stop.STALLED])
     return np.bincount(apart, minlength=cells) >= _MOSTLY * np.bincount(cell, minlength=cells)
 

@@ -178,9 +178,8 @@ def explore(explorer: Explorer) -> tuple[Scored, Tries]:
     shaping = explorer.prior.roles.shaping(explorer.prior.leaf, explorer.searched)
     equals = equals[unlike(points[0, :1][:, shaping], equals[:, shaping])]
     best = np.hstack([points, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
-    return best, Tries(
-        drawn.size, int((drawn < costs[0, 0] * (1 + _DISTINCT)).sum()), explorer.deadline.passed
-    )
+    agreeing = int((drawn < costs[0, 0] * (1 + _DISTINCT)).sum())
+    return best, Tries(drawn.size, agreeing, explorer.deadline.passed)
 
 
 def refine(explorer: Explorer, points: np.ndarray) -> Scored:
