@@ -23,7 +23,10 @@ LAYERS += ["engine", "search", "fitting", "experiment", "report", "cli"]
 
 
 def as_lines(text):
-    """Rounding chooses which of some mirrored copies is shown, so those rows lose their signs."""
+    """Rounding chooses which of some mirrored copies is shown, so those rows lose their signs,
+    and their table its spacing. Other output must match exactly."""
+    if "copies" not in text:
+        return text.splitlines()
     lines = (line.replace("-", " ") if "copies" in line else line for line in text.splitlines())
     return [line.split() for line in lines]
 

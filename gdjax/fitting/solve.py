@@ -20,7 +20,7 @@ from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.residuals import Rows
 from gdjax.methods.base import Stop
 from gdjax.search import certify
-from gdjax.search.findings import Ending, Findings
+from gdjax.search.findings import Findings
 from gdjax.search.plan import Plan
 from gdjax.search.result import Result
 
@@ -74,10 +74,8 @@ def _with_evidence(findings: Findings, problem: FitProblem, tries: Tries | None)
     if tries is not None:
         first = findings.runs.minimum[findings.run_edges[:-1]]
         led = np.append(findings.ties_for_best, False)[first]
-        ending = Ending.TIME if tries.late else Ending.BUDGET
-        findings = findings.with_effort(
-            tries=tries.made, reached=tries.reached * led, ending=ending
-        )
+        reached = tries.reached * led
+        findings = findings.with_effort(tries=tries.made, reached=reached, ending=tries.ending)
     convex = problem.working.likelihood.name != "cauchy" and is_linear(problem.working)
     return findings.with_effort(certain=convex)
 

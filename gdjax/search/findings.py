@@ -76,7 +76,8 @@ class Course(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Course"]) -> "Course":
         whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        return cls(*(column[np.argsort(whole.seconds, kind="stable")] for column in whole))
+        order = np.argsort(whole.seconds, kind="stable")
+        return cls(*(column[order] for column in whole))
 
 
 @dataclass(frozen=True)

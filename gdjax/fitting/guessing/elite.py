@@ -15,6 +15,7 @@ from gdjax.fitting.guessing.explorer import POINTS_AT_ONCE, Explorer, Scored
 from gdjax.fitting.structure.swaps import unlike
 from gdjax.methods.base import default_tol
 from gdjax.search.budget import affordable
+from gdjax.search.findings import Ending
 from gdjax.search.loop import Proposer, Starts, search
 from gdjax.search.ties import tie
 
@@ -37,7 +38,7 @@ class Tries(NamedTuple):
 
     made: int = 0
     reached: int = 0
-    late: bool = False  # the time limit ended the search
+    ending: Ending = Ending.BUDGET
 
 
 def _oddness(explorer: Explorer, points: np.ndarray) -> np.ndarray:
@@ -179,7 +180,7 @@ def explore(explorer: Explorer) -> tuple[Scored, Tries]:
     equals = equals[unlike(points[0, :1][:, shaping], equals[:, shaping])]
     best = np.hstack([points, equals[None]]), np.hstack([costs, costs[:, [0] * len(equals)]])
     agreeing = int((drawn < costs[0, 0] * (1 + _DISTINCT)).sum())
-    return best, Tries(drawn.size, agreeing, explorer.deadline.passed)
+    return best, Tries(drawn.size, agreeing, Ending.of(explorer.deadline))
 
 
 def refine(explorer: Explorer, points: np.ndarray) -> Scored:

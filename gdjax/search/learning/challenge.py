@@ -7,7 +7,7 @@ import numpy as np
 
 from gdjax.search.learning.chart import Chart
 from gdjax.search.learning.populations import TRIES, hopping
-from gdjax.search.learning.standing import Ranked, Standing, Step, joined
+from gdjax.search.learning.standing import Ranked, Standing, Step
 
 _BARRED = 0.2  # of the usual distance from a start to the best
 _FLOODED, _CROWD = 10, 4  # generations of the first phase, with so many times the members
@@ -31,8 +31,7 @@ def challenging(
 ) -> Iterator[Step]:
     """Populations that must keep away from the best. At first its funnel is also flooded, by
     taking off the rise of the cost with distance, so that another stands out."""
-    finals, lowest = joined(*standing.finals), standing.lowest
-    best = finals.points[finals.costs.argmin()]
+    [best], lowest = standing.best_final.points, standing.lowest
 
     def squared(points: np.ndarray) -> np.ndarray:
         return np.sum((points - best) ** 2, axis=-1) / np.sum((best - 0.5) ** 2 + 1 / 12)

@@ -66,12 +66,17 @@ class Standing:
         close = np.abs(costs - others) <= self.tolerance(np.minimum(costs, others))
         return close & (costs < np.inf)
 
+    @property
+    def best_final(self) -> Ranked:
+        """Where the lowest try has ended, in one row; in none before any has."""
+        finals = joined(*self.finals)
+        return finals.take(np.argsort(finals.costs, kind="stable")[:1])
+
     def at_best(self, found: Ranked) -> np.ndarray:
         """Whether each is where the lowest try has ended, and nothing lower is known."""
-        finals = joined(*self.finals)
-        if not len(finals.costs):
+        if not len((best := self.best_final).costs):
             return np.zeros(len(found.costs), bool)
-        point, cost = (part[finals.costs.argmin()] for part in finals)
+        [point], [cost] = best
         near = (np.abs(found.points - point) < NEAR / 100).all(axis=1) & (found.costs < np.inf)
         return (self.ties(found.costs, cost) | near) & ~(self.lowest < cost - self.tolerance(cost))
 
