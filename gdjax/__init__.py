@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from gdjax.experiment.sweep_result import Sweep
     from gdjax.fitting import models
     from gdjax.fitting.compare import Comparison, compare
-    from gdjax.fitting.fit import Fit, fit
+    from gdjax.fitting.fit import fit
+    from gdjax.fitting.fit_result import Fit
     from gdjax.fitting.many import Fits, fit_many
     from gdjax.fitting.models import register_model
     from gdjax.problem.costs import register_cost
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `gdjax --help` does not wait for JAX.
 _HOMES = {
     **dict.fromkeys(["Comparison", "compare"], "fitting.compare"),
-    **dict.fromkeys(["Fit", "fit"], "fitting.fit"),
+    **dict(fit="fitting.fit", Fit="fitting.fit_result"),
     **dict.fromkeys(["Fits", "fit_many"], "fitting.many"),
     **dict.fromkeys(["Minimum", "Result"], "search.result"),
     **dict.fromkeys(["models", "register_model"], "fitting.models"),

@@ -94,8 +94,12 @@ def _report(work: Callable[[], tuple[Any, Path | None]], as_json: bool) -> None:
     typer.echo(shown, nl=False)
     if folder is not None:
         typer.echo(f"\nWrote {folder}; open {folder / 'report.html'}", err=as_json)
-    search = getattr(result, "search", result)
-    if getattr(result, "status", "converged") != "converged" and search.settings["tol"] != 0:
+    settings = getattr(getattr(result, "search", result), "settings", {})
+    status = getattr(result, "status", "converged")  # of groups, one good fit is enough
+    if (
+        "converged" not in ([status] if isinstance(status, str) else status)
+        and settings.get("tol") != 0
+    ):
         raise typer.Exit(NO_MINIMUM)
 
 
@@ -103,24 +107,29 @@ def _argument(key: str, value: Any) -> Any:
     """As Python's call takes it."""
     if key in ("bounds", "region", "x0", "args", "guess", "fixed"):
         return _named(value, key, _interval if key in ("bounds", "region") else _number)
-    if key == "periodic":
+    if key in ("periodic", "shared"):
         names = [name.strip() for text in value for name in text.split(",")]
-        return names[0].lower() in ("all", "true") or names
-    if key in ("starts", "sigma"):
+        return (key == "periodic" and names[0].lower() in ("all", "true")) or names
+    if key in ("tied", "derived"):
+        pairs = [text.partition("=") for text in value]
+        if not all(equals for _, equals, _ in pairs):
+            raise Error(f"--{key} takes NAME=FORMULA, such as half_life=log(2)/k.")
+        return {name.strip(): formula for name, _, formula in pairs}
+    if key in ("starts", "sigma", "weights", "sigma_x", "trials", "count", "baseline"):
         return _number_or_text(value)
-    return value[0] if key == "x" and len(value) == 1 else value
+    return value[0] if key in ("x", "by") and len(value) == 1 else value
 
 
-def _call(
-    out: Path | None, as_json: bool, degree: int | None = None, **given: Any
-) -> tuple[Any, Path | None]:
+def _call(out: Path | None, as_json: bool, **given: Any) -> tuple[Any, Path | None]:
     from gdjax import storage
     from gdjax.experiment import run
     from gdjax.experiment.code import Code
 
     arguments = {key: _argument(key, value) for key, value in given.items() if value is not None}
-    if degree is not None:
-        arguments["model"] = {"name": arguments["model"], "degree": degree}
+    of_model = ["degree", "shape", "count", "baseline"]
+    of_model += ["shared"] * (arguments.get("model") == "peaks" and "by" not in arguments)
+    if settings := {key: arguments.pop(key) for key in of_model if key in arguments}:
+        arguments["model"] = {"name": arguments["model"], **settings}
     _keep_compiled_programs()
     if out is not None:
         storage.require_unused(out)
@@ -171,6 +180,9 @@ def minimize(
     periodic: Annotated[
         list[str] | None, _pairs("A parameter whose bounds wrap around, or all.", "NAME")
     ] = None,
+    errors: Annotated[
+        str | None, typer.Option(help="What the cost is, nll or chi2, to get errors.")
+    ] = None,
     starts: Starts = None,
     time_limit: Seconds = None,
     method: Method = None,
@@ -195,15 +207,41 @@ def fit(
         list[str] | None, _pairs("A variable's column; a formula names its own.", "COLUMN")
     ] = None,
     sigma: Annotated[
-        str | None, typer.Option(help="Standard deviations: a column or a number.")
+        str | None, typer.Option(help="Standard deviations: a number, a column or a formula.")
     ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="Relative weights: a column, or a formula such as 1/y^2.")
+    ] = None,
+    sigma_x: Annotated[
+        str | None, typer.Option(help="Standard deviations of x, given like sigma.")
+    ] = None,
+    trials: Annotated[
+        str | None, typer.Option(help="For the binomial loss: a column or a number.")
+    ] = None,
+    by: Annotated[list[str] | None, _pairs("The column that names the groups.", "COLUMN")] = None,
+    shared: Annotated[
+        list[str] | None,
+        _pairs("A parameter common to all groups; without --by, to all peaks.", "NAME"),
+    ] = None,
+    tied: Annotated[
+        list[str] | None, _pairs("A parameter that follows others.", "NAME=FORMULA")
+    ] = None,
+    derived: Annotated[list[str] | None, _pairs("A quantity to report.", "NAME=FORMULA")] = None,
     guess: Annotated[list[str] | None, _pairs("A starting value.")] = None,
     fixed: Annotated[list[str] | None, _pairs("A parameter that is not fitted.")] = None,
     bounds: Bounds = None,
     loss: Annotated[
-        str | None, typer.Option(help="squared, huber, cauchy, poisson or bce.")
+        str | None, typer.Option(help="squared, huber, cauchy, poisson, binomial or bce.")
     ] = None,
     degree: Annotated[int | None, typer.Option(help="Of the model polynomial.")] = None,
+    shape: Annotated[
+        str | None,
+        typer.Option(help="Of the model peaks: gaussian, lorentzian, voigt or pseudo_voigt."),
+    ] = None,
+    count: Annotated[str | None, typer.Option(help="Of the peaks: a number, or auto.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="Under the peaks: a degree, or none.")
+    ] = None,
     starts: Starts = None,
     time_limit: Seconds = None,
     seed: Seed = None,

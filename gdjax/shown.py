@@ -21,9 +21,13 @@ class Shown(ABC):
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {}
 
+    def to_table(self) -> dict[str, np.ndarray]:
+        """The columns of `parameters.csv`."""
+        return {}
+
     def save(self, folder: storage.Folder) -> Path:
         """Write to a new folder, which `gdjax.load` reads back."""
-        return storage.save(folder, self.to_record(), self.to_arrays())
+        return storage.save(folder, self.to_record(), self.to_arrays(), self.to_table())
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the figure that suits this result; returns the matplotlib figure."""

@@ -20,7 +20,7 @@ import numpy as np
 from gdjax.errors import Error
 
 FORMAT_VERSION = 2
-RECORD, ARRAYS = "result.json", "arrays.npz"
+RECORD, ARRAYS, PARAMETERS = "result.json", "arrays.npz", "parameters.csv"
 UNFINISHED = ".unfinished"
 
 Record = dict[str, Any]  # plain data, as JSON holds it
@@ -128,7 +128,7 @@ def require_unused(folder: Path, harmless: tuple[str, ...] = ()) -> None:
         raise Error(f"{folder} already holds files. Choose another folder, or remove it.", "out")
 
 
-def save(folder: Folder, record: Record, arrays: Mapping[str, np.ndarray]) -> Path:
+def save(folder: Folder, record: Record, arrays: Mapping[str, np.ndarray], table: Arrays) -> Path:
     folder = Path(folder).expanduser()
     require_unused(folder)
     try:
@@ -138,9 +138,12 @@ def save(folder: Folder, record: Record, arrays: Mapping[str, np.ndarray]) -> Pa
         raise Error(f"Cannot write to {folder}: {failure.strerror}.", "out") from None
     try:
         write_arrays(folder / ARRAYS, arrays)
+        if table:
+            write_text(folder / PARAMETERS, to_csv(table))
         write_text(folder / RECORD, to_json(record))
     except BaseException:
-        (folder / ARRAYS).unlink()
+        for name in ARRAYS, PARAMETERS:
+            (folder / name).unlink(missing_ok=True)
         raise
     return folder
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import gdjax
 from gdjax.errors import Error
-from gdjax.fitting.dataset import read_dataset
+from gdjax.fitting.reading import read_dataset
 from gdjax.tables import sources as tables
 from gdjax.tables.reading import Source
 
@@ -438,7 +438,7 @@ def test_any_file_is_a_table_or_an_error(tmp_path_factory, cells):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes("".join(map("".join, cells)).encode())
     with contextlib.suppress(Error):
-        seen = read_dataset(None, None, None, path, None)
+        seen = read_dataset(None, None, {"data": path}, None)
         assert np.isfinite(seen.y).all() and len(seen.y) == len(seen.rows)
 
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import re
 import sys
 import time
 import warnings
@@ -13,7 +14,7 @@ import cloudpickle
 from gdjax.engine.hardware import spread
 from gdjax.errors import Error
 from gdjax.experiment.job import Block, Job, Output, failed_piece
-from gdjax.fitting.models import MODELS, find_model
+from gdjax.fitting.models import BUILT_IN, MODELS, find_model
 from gdjax.problem.costs import COSTS, find_cost
 from gdjax.problem.mistakes import is_users_file
 from gdjax.problem.precision import unpickled
@@ -32,7 +33,16 @@ def _registered(job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
         names = (value.get("name") if isinstance(value, Mapping) else value for value in values)
         return {name: find(name) for name in names if isinstance(name, str) and find(name)}
 
-    return used("cost", find_cost), used("model", find_model)
+    own = {name: model for name, model in MODELS.items() if model is not BUILT_IN.get(name)}
+    texts = repr(
+        [job.arguments.get(key) for key in ("model", "tied", "derived")]
+        + [a.values for a in axes.values() if a.key == "model"]
+    )
+    called = {
+        name: model for name, model in own.items() if re.search(rf"{re.escape(name)}\s*\(", texts)
+    }
+    named = {name: m for name, m in used("model", find_model).items() if m in own.values()}
+    return used("cost", find_cost), named | called
 
 
 def _packed(job: Job) -> bytes:

@@ -19,7 +19,8 @@ from gdjax.experiment.code import code_reference
 
 MAX_BYTES, MAX_NESTING, MAX_VALUES = 256_000, 32, 500_000
 
-_TEXT_KEYS = ("cost", "model", "data", "x", "y", "sigma")  # a column may be called 2020
+_MAY_BE_NONE = "x", "sigma", "weights", "sigma_x", "trials", "by", "shared"
+_TEXT_KEYS = "cost", "model", "data", "y", "tied", "derived", *_MAY_BE_NONE  # a column may be 2020
 _WORDS = {"none": None, "inf": float("inf"), "+inf": float("inf"), "-inf": float("-inf")}
 
 
@@ -43,9 +44,9 @@ class _Unpacker:
         if isinstance(node, list):
             return [self(item, key, depth + 1) for item in node]
         if isinstance(node, str):
-            is_name = key in _TEXT_KEYS and not (key in ("x", "sigma") and node.lower() == "none")
+            is_name = key in _TEXT_KEYS and not (key in _MAY_BE_NONE and node.lower() == "none")
             return str(node) if is_name else _WORDS.get(node.lower(), str(node))
-        if key in ("x", "y") and not depth and type(node) is int:
+        if key in ("x", "y", "by") and not depth and type(node) is int:
             return str(node)
         if node is None or isinstance(node, bool):
             return node
@@ -130,6 +131,7 @@ class Config:
         key = _key_name(first)
         # A path or a formula is taken as it is typed, unless it is written as a list or a dict.
         verbatim = key in ("data", "cost", "model") and not inner and text[:1] not in "[{"
+        verbatim = verbatim or (key in ("tied", "derived") and bool(inner) and text != "null")
         value = text if verbatim else _Unpacker()(_parse(text, f"--set {name}"), key)
         if inner:
             whole = self.values.get(key) or {}

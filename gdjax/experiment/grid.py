@@ -13,6 +13,7 @@ from gdjax.errors import Error, suggest
 from gdjax.fitting import models
 from gdjax.fitting.fit import fit
 from gdjax.fitting.model import read_model
+from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.methods.choice import METHODS, read_method
 from gdjax.problem.costs import find_cost
 from gdjax.problem.formula import parse
@@ -20,7 +21,7 @@ from gdjax.problem.layout import is_number
 from gdjax.search.options import OPTION_NAMES, Options, whole_number
 
 MOST_CELLS = 10_000_000
-COST_KEYS = ("cost", "x0", "args", "bounds", "region", "scale", "periodic")
+COST_KEYS = ("cost", "x0", "args", "bounds", "region", "scale", "periodic", "errors")
 FIT_KEYS = [name for name in inspect.signature(fit).parameters if name != "options"]
 _BY_NAME = ("args", "fixed", "guess", "bounds", "region", "x0", "model")
 _NUMERIC_OPTIONS = ("learning_rate", "tol", "step_tol", "max_steps")
@@ -125,7 +126,11 @@ def with_value(arguments: dict[str, Any], axis: Axis, value: Any) -> dict[str, A
         whole = dict(zip(cost_argument_names(arguments.get("cost")), given, strict=False))
     elif axis.key == "model" and not isinstance(whole, Mapping):
         polynomial = isinstance(whole, models.Weighted) or whole is models.polynomial
-        whole = {"name": "polynomial" if polynomial else whole}
+        whole = (
+            whole.spec
+            if isinstance(whole, Peaks)
+            else {"name": "polynomial" if polynomial else whole}
+        )
     elif axis.key == "method" and not isinstance(whole, Mapping):
         whole = {"name": whole}
     elif whole is not None and not isinstance(whole, Mapping):

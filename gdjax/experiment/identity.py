@@ -12,6 +12,7 @@ from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.grid import Axis
 from gdjax.experiment.job import Ready
+from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.fitting.problem import FitProblem
 from gdjax.problem.cells import every_cell
 from gdjax.problem.jaxprs import digest
@@ -38,6 +39,12 @@ def shown(value: Any) -> Any:
         return {str(key): shown(item) for key, item in value.items()}
     if hasattr(value, "init") and hasattr(value, "update"):
         return "optax transformation"
+    if (
+        hasattr(value, "__array__")
+        and np.asarray(value).dtype.kind in "OUS"
+        and np.ndim(value) == 1
+    ):
+        return shown(list(map(str, value)))  # labels
     if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biufc":
         array = np.asarray(value)
         if array.size > _LONGEST_LIST or array.dtype.kind == "c":
@@ -50,6 +57,8 @@ def shown(value: Any) -> Any:
         return items if len(items) <= _LONGEST_LIST else f"{len(items)} values, {_hash(items)}"
     if value is None or isinstance(value, int | float | str):
         return storage.plain(value)
+    if isinstance(value, Peaks):
+        return value.spec
     if hasattr(value, "lb"):
         return shown([value.lb, value.ub])
     name = getattr(value, "__name__", None) or getattr(value, "name", None)

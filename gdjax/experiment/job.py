@@ -12,14 +12,17 @@ from gdjax import storage
 from gdjax.errors import Error
 from gdjax.experiment.grid import Group, with_value
 from gdjax.fitting.basis import is_linear
+from gdjax.fitting.derivation import Derivation
+from gdjax.fitting.outset import Outset, find_starts
+from gdjax.fitting.posing import joined, pose
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.solve import descend_from, solve
-from gdjax.fitting.starts import Outset, find_starts
 from gdjax.interrupts import Deadline
 from gdjax.methods.choice import is_first_order, read_method
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import equations
 from gdjax.problem.problem import build_problem
+from gdjax.search.errors import spreads
 from gdjax.search.findings import Findings
 from gdjax.search.options import OPTION_NAMES, Options
 from gdjax.search.plan import Plan
@@ -75,9 +78,11 @@ class Ready:
         options = replace(options, **lanes)
         _require_lanes_fit(options)
         if "model" in given:
-            fitting = FitProblem.of(options, **given)
-            if fitting.direct and group.size > 1:
-                raise Error("A direct solve has no lanes.")
+            fitting = pose(options, **given)
+            if fitting.regression.data.groups and fitting.pooled is None:  # a cell is one fit
+                fitting = joined(fitting, [])
+            if (fitting.direct or fitting.regression.arrow) and group.size > 1:
+                raise Error("A direct solve has no lanes, and nor has a large joint fit.")
             return cls(fitting, group.size)
         problem = build_problem(**given, starts=options.starts, dtype=options.dtype)
         return cls(Plan.of(problem, options), group.size)
@@ -90,6 +95,10 @@ class Ready:
         regression = self.work.working if self.work.standardize else self.work.regression
         start = regression.parameters.guess_or(1)
         return replace(self.work, batch_size=None).plan(regression, regression.setup, start)
+
+    @cached_property
+    def derivation(self) -> Derivation | None:
+        return None if isinstance(self.work, Plan) else Derivation.of(self.work)
 
     @property
     def is_seeded(self) -> bool:
@@ -112,7 +121,9 @@ class Ready:
         """The search of some cells, and the columns of the table that only a fit has."""
         if isinstance(self.work, Plan):
             deadline = Deadline(self.work.options.time_limit)
-            return self.work.search(self.work.runner(self.size, deadline=deadline), cells), {}
+            searched = self.work.search(self.work.runner(self.size, deadline=deadline), cells)
+            spread = spreads(self.work, searched, cells, self.size)
+            return searched, {} if spread is None else {"spread": spread}
         with np.errstate(all="ignore"):
             if self.size == 1:
                 found, _, findings, _ = solve(self.work)
@@ -122,7 +133,10 @@ class Ready:
                 found, _, findings, _ = descend_from(self.work, self._starts[0], cells, self.size)
         assert findings is not None
         rmse = np.sqrt(found.rss / found.count)
-        return findings, {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
+        columns = {"x": found.values, "rss": found.rss, "rmse": rmse, "aic": found.aic}
+        return findings, columns | (
+            {"derived": self.derivation(found.values)} if self.derivation else {}
+        )
 
 
 def _require_lanes_fit(options: Options) -> None:

@@ -25,7 +25,7 @@ def listing() -> str:
             {"auto": "bfgs, or lbfgs for many parameters, or lm for a fit.", **methods}
         ),
         "First-order methods, which take a learning rate": named(optimizers()),
-        "Models": described({name: models.summary(model) for name, model in models.MODELS.items()}),
+        "Models": described({name: model.summary for name, model in models.MODELS.items()}),
         "Losses": named(LIKELIHOODS),
         "Built-in costs": described({name: cost.summary for name, cost in COSTS.items()}),
         "Functions in formulas": named(sorted(FUNCTIONS)),

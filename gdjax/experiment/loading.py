@@ -8,7 +8,7 @@ from gdjax.errors import Error
 from gdjax.experiment.sweep_folder import OUTLINE, SweepFolder
 from gdjax.experiment.sweep_result import Sweep
 from gdjax.fitting.compare import Comparison
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
 from gdjax.fitting.many import Fits
 from gdjax.search.result import Result
 

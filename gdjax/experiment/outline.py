@@ -78,6 +78,7 @@ class Outline:
         if isinstance(ready.work, FitProblem):
             data = ready.work.regression.data
             entry.update(reading=data.reading, notes=notes.left_out(data))
+            entry.update({"derived": ready.derivation.layout.names} if ready.derivation else {})
         max_steps = int(every_cell(plan.problem.setup.max_steps).max())
         kept_steps = max_steps // record + 1 if record else 0
         numbers = 2 * layout.size + 1 + (layout.size + 1) * kept_steps

@@ -73,6 +73,9 @@ class Minimization(BaseModel):
     periodic: bool | str | Box | None = _key(
         "The bounds wrap around, as an angle's do: for all, or by name.", {"phi": True}
     )
+    errors: str | None = _key(
+        "What the cost is, `nll` or `chi2`, so that the minimum has errors.", "nll"
+    )
 
 
 class Fitting(BaseModel):
@@ -88,12 +91,29 @@ class Fitting(BaseModel):
     )
     y: Columns | None = _key("The column to fit, several columns, or values.", "sales")
     sigma: float | Columns | None = _key(
-        "Each point's standard deviation: a number, a column or values.", 0.5
+        "Each point's standard deviation: a number, a column, a formula of columns, or values.", 0.5
+    )
+    weights: float | Columns | None = _key(
+        "Relative weights in place of `sigma`, written like it.", "1/y^2"
+    )
+    sigma_x: float | Columns | None = _key("Standard deviations of x, written like `sigma`.", 0.1)
+    trials: float | Columns | None = _key(
+        "For the binomial loss: out of how many `y` counts.", "total"
+    )
+    by: str | list[Any] | None = _key("The column that names each row's group.", "compound")
+    shared: str | list[str] | None = _key(
+        "With `by`: parameters that all groups have in common.", ["top", "bottom"]
+    )
+    tied: dict[str, str] | None = _key(
+        "Formulas for parameters that follow others.", {"w2": "2*w1"}
+    )
+    derived: dict[str, str] | None = _key(
+        "Formulas to report, with their errors.", {"half_life": "log(2)/k"}
     )
     guess: Box | None = _key("Starting values by name. The rest are searched for.", {"k": 0.5})
     fixed: dict[str, Any] | None = _key("Values for parameters that are not fitted.", {"c": 0})
     loss: str | None = _key(
-        "`squared`, `huber`, `cauchy`, `poisson` or `binary_cross_entropy`.", "huber"
+        "`squared`, `huber`, `cauchy`, `poisson`, `binomial` or `binary_cross_entropy`.", "huber"
     )
     standardize: bool | None = _key("Descend on standardized features.", True)
     batch_size: int | None = _key("Rows in each step of a first-order method.", 32)
@@ -103,7 +123,8 @@ class Comparing(BaseModel):
     """Keys for a comparison, which also takes those for a fit"""
 
     models: list[Named] | dict[str, Named] | None = _key(
-        "Models to compare, as a list or by name.", ["linear", "power_law"]
+        "Models to compare, as a list or by name. One may be `{model: ..., shared: ...}`, with keys of its own.",
+        ["linear", "power_law"],
     )
     degrees: list[int] | None = _key("Degrees of `polynomial` to compare.", [1, 2, 3])
     folds: int | None = _key("Folds for cross-validation; 10 by default.", 5)

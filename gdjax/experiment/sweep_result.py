@@ -16,6 +16,7 @@ from gdjax.experiment.job import Piece
 from gdjax.experiment.sweep_folder import SweepFolder
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.layout import Layout
+from gdjax.search.errors import stderr_of
 from gdjax.search.findings import Findings
 from gdjax.search.result import Result
 from gdjax.search.ties import tie
@@ -113,8 +114,14 @@ class Sweep(Shown):
                 continue
             status[rows] = np.array(STATUSES, object)[values.pop("status")]
             x, endings = values.pop("x"), values.pop("endings")
+            layout, spread = self.layout(group_at := piece["place"][0]), values.pop("spread", None)
             for at in range(min(x.shape[1], _MOST_POINT_COLUMNS)):
-                put(point, self.layout(piece["place"][0]).name(at), rows, x[:, at])
+                put(point, layout.name(at), rows, x[:, at])
+                if spread is not None:
+                    put(point, f"stderr.{layout.name(at)}", rows, stderr_of(spread)[:, at])
+            derived = self.outline["groups"][group_at].get("derived", [])[:_MOST_POINT_COLUMNS]
+            for name, column in zip(derived, values.pop("derived", x).T, strict=False):
+                put(point, name, rows, column)
             runs = endings.sum(axis=1)
             values["converged"] = endings[:, Stop.CONVERGED] / runs
             values["diverged"] = endings[:, Stop.DIVERGED] / runs
@@ -201,7 +208,16 @@ class Sweep(Shown):
             return live
         settings = dict(self.outline["groups"][group]["settings"])
         settings |= {k: v[row] for k, v in self.columns.items() if settings.get(k) == "swept"}
-        return Result(findings, self.layout(group), arrays["bounds"], lambda: (settings, []), dict)
+        spread = arrays["rows.spread"][at] if "rows.spread" in arrays else None
+        return Result(
+            findings,
+            self.layout(group),
+            arrays["bounds"],
+            lambda: (settings, []),
+            dict,
+            None,
+            spread,
+        )
 
     __getitem__ = result
 

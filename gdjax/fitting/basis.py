@@ -30,8 +30,8 @@ _CONSISTENT = 1e-9  # of y: if the two bases differ by more, the user's has too 
 
 
 def is_linear(regression: Regression) -> bool:
-    if isinstance(regression.model.definition, Weighted):
-        return True
+    if regression.observations.sigma_x or regression.model.is_weighted_sum:
+        return not regression.observations.sigma_x
     objective = regression.objective
     linear = linear_parameters(objective.program, objective.layout)
     return objective.forward and len(linear) == objective.size
@@ -39,7 +39,8 @@ def is_linear(regression: Regression) -> bool:
 
 def _design(regression: Regression, data: Dataset, hardware: Hardware) -> Design:
     model, parameters = regression.model, regression.parameters
-    if not isinstance(model.definition, Weighted) or regression.count != len(regression.data.y):
+    plain = model.is_weighted_sum and regression.count == len(regression.data.y)
+    if not plain or not isinstance(model.definition, Weighted):
         zeros = np.zeros(parameters.layout.size)
         return linearized(regression, data, hardware, zeros, zeros + 1)
     features = model.definition.features(model.matrix([data.x[name] for name in model.columns]))
@@ -76,6 +77,7 @@ class Basis:
     def of(cls, regression: Regression, standardize: bool, hardware: Hardware) -> "Basis":
         model, size = regression.model.definition, regression.parameters.layout.size
         polynomial = isinstance(model, Weighted) and model.degree and size == model.degree + 1
+        polynomial = polynomial and regression.model.is_weighted_sum
         if polynomial and not standardize and regression.count == len(regression.data.y):
             return cls._of_powers(regression, hardware)
         fitted = _design(regression, regression.data, hardware)
@@ -124,7 +126,7 @@ class Basis:
         mixed = np.count_nonzero(self.mixing, axis=1) > 1
         if (np.isfinite(users.low) | np.isfinite(users.high))[mixed].any():
             raise Error("standardize moves the intercept, so that cannot have bounds.", "bounds")
-        names = tuple(str(path[0]) for path in users.layout.paths)
+        names = tuple(users.layout.leaves_by_name)
         low, high = np.sort([users.low / own, users.high / own], axis=0)
         parameters = replace(users, names=names, fixed={}, low=low, high=high, mixing=self.mixing)
         if users.guessed:
@@ -132,8 +134,12 @@ class Basis:
             parameters = replace(parameters, guess=guess)
         x = {"features": features, "offset": offset + np.zeros(len(features))}
         title, columns = regression.model.title, tuple(x)
-        model = Model(_in_basis, title, "", names, columns, columns, "dict", positional=len(names))
-        data = Dataset(x, "dict", np.zeros(len(features)), None)
+        model = Model(
+            _in_basis, title, "", None, names, columns, columns, "dict", positional=len(names)
+        )
+        seen, data = regression.data, Dataset(x, "dict", np.zeros(len(features)), None)
+        group = None if seen.group is None else np.repeat(seen.group, len(features) // len(seen.y))
+        data = replace(data, noise=seen.noise, group=group, groups=seen.groups)
         return replace(regression, data=data, model=model, parameters=parameters, earlier=None)
 
 

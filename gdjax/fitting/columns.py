@@ -1,4 +1,4 @@
-"""Which columns of a table are a fit's x, y and sigma, and what to say of how they were read."""
+"""Which columns of a table are a fit's x, y, noise and groups, and what to say of how they were read."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -11,10 +11,13 @@ import numpy as np
 
 from gdjax.errors import Error, suggest
 from gdjax.fitting.dataset import Dataset, column_names, numbers, read_variable, with_origins
+from gdjax.fitting.groups.labels import read_labels
+from gdjax.fitting.noise import names_in, texts_in, with_noise
 from gdjax.tables.cells import fold, matching_names
 from gdjax.tables.reading import Source
 from gdjax.tables.table import Table
 
+_MOST_GROUPING = 8  # columns; a longer list holds labels
 _OF_ERRORS = re.compile(r"err|sd$|std|sigma|unc")
 
 
@@ -71,20 +74,40 @@ def _remarks(source: Source, table: Table, rows: np.ndarray, used: list[str]) ->
 def _summary_rows(table: Table, found: Dataset) -> np.ndarray:
     count, parts = len(table.rows), [*found.x.values(), found.y]
     errors = [] if found.sigma is None or not found.sigma.ndim else [found.sigma]
+    errors += [
+        own for own in (*found.sigma_x.values(), found.group) if own is not None and own.ndim
+    ]
     if any(part.shape[:1] != (count,) for part in parts + errors):
         return np.zeros(count, bool)
     return table.summary_rows(np.real(np.column_stack([p.reshape(count, -1) for p in parts])))
 
 
-def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | None) -> Dataset:
+def from_table(
+    data: Any, x: Any, y: Any, more: Mapping[str, Any], names: Collection[str] | None
+) -> Dataset:
     def named(*values: Any) -> list[str]:
         return [name for value in values for name in column_names(value) or []]
 
-    source = Source.of(data)
-    wanted = named(*(x.values() if isinstance(x, Mapping) else [x]), y, sigma)
-    table = source.table(wanted, [*(names or ()), *["y"] * (y is None)])
+    source, by, noises = Source.of(data), more.get("by"), texts_in(more)
+    wanted = named(*(x.values() if isinstance(x, Mapping) else [x]), y)
+    grouping = (
+        named(by)
+        if len(named(by)) <= _MOST_GROUPING and len({*named(by)}) == len(named(by))
+        else []
+    )
+    inner = [name for text in noises for name in names_in(text) if name != text]
+    table = source.table(
+        [*wanted, *noises, *grouping], [*(names or ()), *inner, *["y"] * (y is None)]
+    )
+    if not isinstance(by, str) and len(grouping) == len(table.rows):  # a label a row
+        grouping = []
+    variables_too = [name for name in grouping if name in (names or ())]  # as a temperature may be
+    taken = [table.find(name) for name in [*noises, *grouping] if name not in variables_too]
+    if names is None and len(table.names) - len({*taken, *map(table.find, inner)} - {None}) > 1:
+        taken += map(table.find, inner)
     if y is None:
-        y = table.find("y") or (table.names[1] if len(table.names) == 2 else None)
+        rest = [name for name in table.names if name not in taken]
+        y = table.find("y") or (rest[1] if len(rest) == 2 else None)
         if y is None:
             raise Error(f"Name the column to fit with y. {suggest('', table.names)}", "y")
         wanted.append("y" if table.find("y") else y)
@@ -100,10 +123,15 @@ def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | N
             return read_variable(value)
         return (isinstance(value, str) and table.days(value)) or (read(value, "x"), None)
 
+    def column(name: str, loosely: bool) -> np.ndarray | None:
+        if table.find(name, loosely) is None:
+            return None
+        wanted.append(name)
+        return table.column(name)
+
     values = read(y, "y")
-    errors = None if sigma is None else read(sigma, "sigma")
     if x is None:
-        taken = [table.find(name) for name in named(y, sigma)]
+        taken += [table.find(name) for name in named(y)]
         x = _variables(table, [name for name in table.names if name not in taken], names)
         form = "column" if len(x) == 1 else "columns"
         wanted += [name if table.find(name) == column else column for name, column in x.items()]
@@ -113,7 +141,12 @@ def from_table(data: Any, x: Any, y: Any, sigma: Any, names: Collection[str] | N
         x, form = (x, "dict") if isinstance(x, Mapping) else ({"x": x}, "array")
     variables, origins = with_origins({str(name): variable(c) for name, c in x.items()})
     y_name = ", ".join(str(table.find(name)) for name in named(y)) or "y"
-    found = Dataset(variables, form, values, errors, y_name, 0, table.rows, source.name, origins)
+    found = Dataset(variables, form, values, None, y_name, 0, table.rows, source.name, origins)
+    found = with_noise(found, more, column, table.names)
+    if by is not None:
+        group, groups = read_labels(list(map(table.labels, grouping)) or [by])
+        found = replace(found, group=group, groups=groups)
+        found = replace(found, by=", ".join(str(table.find(n)) for n in grouping) or found.by)
     doubts = [*table.doubts, *islice(filter(None, map(table.doubt_about_marks, wanted)), 1)]
     kept = ~_summary_rows(table, found)
     if not kept.all():

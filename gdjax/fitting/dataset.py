@@ -1,6 +1,6 @@
-"""The data of a fit: x, y and sigma as users give them, checked and in one shape."""
+"""The data of a fit: x, y, their noise and their groups, in one shape."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from gdjax.errors import Error, refuse_units
+from gdjax.fitting.groups.labels import Label
 from gdjax.problem.layout import real_array
 
+NOISES = "sigma", "weights", "trials"
 _FAR = 5  # spans from zero, where an exponential's prefactor already takes up many decades
 
 
@@ -28,6 +30,25 @@ class Dataset:
     origins: dict[str, str] = field(default_factory=dict)  # of variables that were dates
     remarks: tuple[str, ...] = ()  # how the table was read
     doubts: tuple[str, ...] = ()  # what of it was not
+    # What gave sigma. It is one over the root of weights, or of trials, of which y is then a share.
+    noise: str = "sigma"
+    sigma_x: dict[str, np.ndarray] = field(default_factory=dict)  # one a row, for some variables
+    group: np.ndarray | None = None  # each row's place in `groups`
+    groups: tuple[Label, ...] = ()
+    by: str = "group"  # the name of that column
+
+    @property
+    def has_sigma(self) -> bool:
+        """Whether the user gave the noise's own size."""
+        return self.sigma is not None and self.noise == "sigma"
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The rows of each group."""
+        assert self.group is not None
+        return np.split(
+            np.argsort(self.group, kind="stable"), np.bincount(self.group).cumsum()[:-1]
+        )
 
     @cached_property
     def gaps(self) -> np.ndarray | None:
@@ -51,9 +72,18 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         sigma = self.sigma[rows] if self.sigma is not None and self.sigma.ndim else self.sigma
-        x = {name: column[rows] for name, column in self.x.items()}
+        x, sigma_x = (
+            {name: v[rows] if v.ndim else v for name, v in own.items()}
+            for own in (self.x, self.sigma_x)
+        )
         places = rows if self.rows is None else self.rows[rows]
-        return replace(self, x=x, y=self.y[rows], sigma=sigma, rows=places)
+        group = None if self.group is None else self.group[rows]
+        taken = replace(self, x=x, y=self.y[rows], sigma=sigma, sigma_x=sigma_x)
+        return replace(taken, rows=places, group=group)
+
+    def blank(self, x: dict[str, np.ndarray], y: np.ndarray) -> "Dataset":
+        """Other rows, of which only the variables are known."""
+        return replace(self, x=x, y=y, sigma=None, rows=None, sigma_x={}, group=None)
 
     def shaped(self, flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Flat values along the last axis in this `shape`, and complex if y is."""
@@ -127,100 +157,3 @@ def split_x(x: Any) -> tuple[dict[str, Any], str]:
 def column_names(value: Any) -> list[str] | None:
     listed = isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)
     return [value] if isinstance(value, str) else list(value) if listed else None
-
-
-def _require_aligned(given: list[Any]) -> None:
-    first, *others = [value.index for value in given if hasattr(value, "iloc")] or [None]
-    for index in others:
-        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
-            raise Error(
-                "The pandas objects have the same index in different orders. To pair them by label,"
-                " pass y.reindex(x.index); to pair them by position, pass y.to_numpy().",
-                "y",
-            )
-
-
-def _from_arrays(x: Any, y: Any, sigma: Any) -> Dataset:
-    if x is None or y is None or any(column_names(value) for value in (x, y, sigma)):
-        raise Error("Give x and y as arrays, or as names of columns together with data.", "data")
-    given, form = split_x(x)
-    _require_aligned([*given.values(), y, sigma])
-    variables, origins = with_origins({name: read_variable(v) for name, v in given.items()})
-    label = getattr(y, "name", None)
-    values, errors = numbers(y, "y"), None if sigma is None else numbers(sigma, "sigma")
-    name = label if isinstance(label, str) and label else "y"
-    return Dataset(variables, form, values, errors, name, origins=origins)
-
-
-def _first_bad_row(bad: np.ndarray) -> int:
-    return int(np.unravel_index(bad.argmax(), bad.shape)[0]) if bad.ndim else 0
-
-
-def _shaped(found: Dataset) -> Dataset:
-    y, sigma = found.y, found.sigma
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    if not y.ndim or not y.size:
-        raise Error("y must hold a value for each row of x.", "y")
-    if not found.x:
-        raise Error("x holds no variable.", "x")
-    for name, column in found.x.items():
-        if column.shape[:1] != y.shape[:1]:
-            flipped = column.shape[1:] == y.shape[:1]
-            mend = "Put rows first: pass x.T." if flipped else "Give one row of x for each."
-            raise Error(f"{name} has shape {column.shape}, but y has {len(y)} rows. {mend}", "x")
-    if sigma is not None and sigma.ndim:
-        if sigma.size == len(y) == len(sigma):
-            sigma = np.broadcast_to(sigma.reshape(-1, *[1] * (y.ndim - 1)), y.shape)
-        if sigma.shape != y.shape:
-            wanted = f"one number, or one for each value of y, whose shape is {y.shape}"
-            raise Error(f"sigma has shape {sigma.shape}. Give {wanted}.", "sigma")
-    return replace(found, y=y, sigma=sigma)
-
-
-def _without_empty_cells(found: Dataset) -> Dataset:
-    """Leave out a value that lacks its y or its sigma, and a row that lacks an x or every value."""
-    gaps, sigma = np.isnan(found.y), found.sigma
-    if sigma is not None and sigma.ndim:
-        gaps |= np.isnan(sigma)
-        sigma = np.where(gaps, 1, sigma)
-    empty = gaps.reshape(len(gaps), -1).all(axis=1)
-    for column in found.x.values():
-        empty |= np.isnan(column).reshape(len(gaps), -1).any(axis=1)
-    if empty.all():
-        raise Error("Every row has an empty cell in one of the columns used.", "data")
-    found = replace(found, y=np.where(gaps, np.nan, found.y), sigma=sigma)
-    if not empty.any():
-        return found
-    return replace(found.take(np.flatnonzero(~empty)), left_out=int(empty.sum()))
-
-
-def _check_values(found: Dataset, gaps_allowed: bool) -> None:
-    named = [(name, "x", column) for name, column in found.x.items()]
-    for name, key, values in [*named, (found.y_name, "y", found.y)]:
-        if (bad := np.isinf(values) if gaps_allowed else ~np.isfinite(values)).any():
-            cause = f"{name} is {values[bad].flat[0]} at {found.place(_first_bad_row(bad))}."
-            raise Error(f"{cause} Leave out the rows that hold NaN or inf.", key)
-    if (sigma := found.sigma) is None:
-        return
-    if sigma.dtype.kind == "c":
-        raise Error("sigma must be real; it holds for both parts of a complex y.", "sigma")
-    if (bad := ~((sigma > 0) & (sigma < np.inf))).any():
-        place = f" at {found.place(_first_bad_row(bad))}" if sigma.ndim else ""
-        wanted = "It must be a positive standard deviation."
-        raise Error(f"sigma is {sigma[bad].flat[0]:g}{place}. {wanted}", "sigma")
-
-
-def read_dataset(x: Any, y: Any, sigma: Any, data: Any, names: Collection[str] | None) -> Dataset:
-    """`names` are a formula's, among which a table's columns may be the variables."""
-    if data is None:
-        found = _shaped(_from_arrays(x, y, sigma))
-    else:
-        from gdjax.fitting.columns import from_table  # pandas is slow to import
-
-        found = _shaped(from_table(data, x, y, sigma, names))
-    given = [*(x.values() if isinstance(x, Mapping) else [x]), y, sigma]
-    if gaps_allowed := data is not None or any(map(np.ma.isMaskedArray, given)):
-        found = _without_empty_cells(found)
-    _check_values(found, gaps_allowed)
-    return found

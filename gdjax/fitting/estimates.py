@@ -1,6 +1,6 @@
 """The numbers that a fit reports, a row a cell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,8 @@ class Estimates:
     variance: np.ndarray  # of one value over its sigma
     neighbours: np.ndarray  # the correlation between one residual and the next
     peaked: np.ndarray  # the residuals' kurtosis, which one far from the others raises
+    # For a large joint fit, `Arrow.slots`. Its covariances are then (cell, group, slot, slot).
+    slots: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -51,33 +53,42 @@ class Estimates:
         likelihood, known = problem.regression.likelihood, problem.regression.known_noise
         found, spread, at_bound = errors.moments, errors.inverse, ~errors.free
         count, undetermined = np.rint(np.nan_to_num(found.present)).astype(int), errors.undetermined
-        dof, whole = count - errors.rank, spread.shape[1] == point.shape[1]
+        slots = None if problem.regression.arrow is None else problem.regression.arrow.slots
+        dof, whole = count - errors.rank, spread.shape[1] == point.shape[1] or slots is not None
+
+        def across(flags: np.ndarray) -> np.ndarray:
+            return flags if slots is None else flags[:, slots]
+
+        def either(flags: np.ndarray) -> np.ndarray:
+            return across(flags)[..., None] | across(flags)[..., None, :]
+
         if known:
             noise = np.full(len(dof), likelihood.efficiency**-0.5) / level
         else:
             bend = np.abs(found.bends / count)
             noise = np.sqrt(found.slopes / np.where(dof > 0, dof, np.nan)) / bend
         if whole and at_bound.any():
-            spread = np.where(at_bound[:, :, None] | at_bound[:, None], 0, spread)
+            spread = np.where(either(at_bound), 0, spread)
+        each = slice(None), *[None] * (spread.ndim - 1)
         usual = (noise > 0) & (noise < np.inf)  # then it goes into the units, which is less work
         if not usual.all():
-            spread = spread * np.where(usual, 1, noise)[:, None, None]
+            spread = spread * np.where(usual, 1, noise)[each]
         if known and likelihood.threshold:  # else the noise grows with rejected rows
-            spread = spread * (likelihood.usual_weight / found.kept)[:, None, None]
+            spread = spread * (likelihood.usual_weight / found.kept)[each]
         covariance = spread
         unit = point_unit = errors.unit * np.where(usual, noise, 1)[:, None]
-        if whole and (basis := problem.basis) is not None:
-            mixing = basis.mixing * unit[:, None]
+        if whole and (basis := (problem.basis or problem.regression.parameters).mixing) is not None:
+            mixing = basis * unit[:, None]
             unit = np.abs(mixing).max(axis=2)
             mixing /= np.where(unit > 0, unit, 1)[..., None]
             covariance = mixing @ spread @ mixing.swapaxes(1, 2)
             if values is None:
-                undetermined = is_unseen(undetermined[:, :, None] * (basis.mixing != 0).T)
+                undetermined = is_unseen(undetermined[:, :, None] * (basis != 0).T)
         failed = ~np.isfinite(found.cost)[:, None]
         if whole and (missing := at_bound | undetermined | failed).any():
-            covariance = np.where(missing[:, :, None] | missing[:, None], np.nan, covariance)
-            rows, at = np.nonzero(undetermined & ~failed)
-            covariance[rows, at, at] = np.inf
+            covariance = np.where(either(missing), np.nan, covariance)
+            *rows, at = np.nonzero(across(undetermined & ~failed))
+            covariance[*rows, at, at] = np.inf
         chi2 = 2 * count * found.cost if likelihood.deviance else found.rss * level * level
         badness = chi2 if known else count * (np.log(found.rss / count) + 2 * np.log(level))
         values = problem.working.parameters.values(point) if values is None else values
@@ -91,6 +102,7 @@ class Estimates:
             variance=(noise * level) ** 2,
             neighbours=found.neighbours / found.rss,
             peaked=found.fourths / found.rss * count / found.rss,
+            slots=slots,
         )
 
     @property
@@ -99,7 +111,12 @@ class Estimates:
 
     @property
     def relative_stderr(self) -> np.ndarray:
-        return np.sqrt(np.abs(np.diagonal(self.covariance, axis1=1, axis2=2)))
+        errors = np.sqrt(np.abs(np.diagonal(self.covariance, axis1=-2, axis2=-1)))
+        if self.slots is None:
+            return errors
+        flat = np.empty(self.values.shape)
+        flat[:, self.slots] = errors
+        return flat
 
     @property
     def stderr(self) -> np.ndarray:
@@ -107,10 +124,19 @@ class Estimates:
             return self.relative_stderr * self.unit
 
     def with_rows(self, rows: np.ndarray, other: "Estimates", taken: np.ndarray) -> "Estimates":
-        merged = {name: column.copy() for name, column in vars(self).items()}
+        merged = {name: column.copy() for name, column in vars(self).items() if column is not None}
         for name, column in merged.items():
             column[rows] = getattr(other, name)[taken]
         return Estimates(**merged)
+
+    @classmethod
+    def gathered(cls, parts: Sequence[tuple[np.ndarray, "Estimates"]]) -> "Estimates":
+        """From some cells at a time."""
+        order = np.argsort(np.concatenate([cells for cells, _ in parts]))
+        names = [name for name, column in vars(parts[0][1]).items() if column is not None]
+        return cls(
+            **{n: np.concatenate([vars(part)[n] for _, part in parts])[order] for n in names}
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], count: int) -> "Estimates":

@@ -1,7 +1,7 @@
 """Likelihoods, which users choose with `loss`: what one point costs, with its slope and weight."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,6 +13,8 @@ from gdjax.errors import Error, suggest
 from gdjax.methods.base import Numbers
 
 Terms = tuple[Array, Array, Array | float]  # the cost, its slope and its Gauss-Newton weight
+CHANCES = "binary_cross_entropy", "binomial"  # the losses whose models give a chance
+DEVIANCES = "poisson", *CHANCES
 _GIVE = 1e-5  # counts by which the wall at zero may give way
 
 
@@ -73,7 +75,7 @@ class Likelihood:
 
     def allows(self, y: Numbers) -> Numbers:
         """For a deviance: whether these are possible counts or chances."""
-        return ~((y < 0) | ((y > 1) & (self.name != "poisson")))
+        return ~((y < 0) | ((y > 1) & (self.name in CHANCES)))
 
     def link(self, output: np.ndarray) -> np.ndarray:
         """From the model's output to its prediction."""
@@ -81,11 +83,15 @@ class Likelihood:
             return np.exp(-np.logaddexp(0, -output))
         return np.where((output < 0) & (output > -_GIVE), 0, output) if self.deviance else output
 
-    def check(self, y: np.ndarray, sigma: np.ndarray | None) -> None:
+    def check(self, y: np.ndarray, noise: str | None) -> None:
+        """`noise` is the argument that weighs the rows, if any does."""
+        if (noise == "trials") != (self.name == "binomial") and noise in ("trials", None):
+            cause = "loss='binomial' and trials go together: y counts the successes out of trials."
+            raise Error(cause, "trials" if noise else "loss")
         if not self.deviance:
             return
-        if sigma is not None:
-            raise Error(f"The {self.name} loss sets its own noise level. Leave out sigma.", "sigma")
+        if noise not in ("trials", None):
+            raise Error(f"The {self.name} loss sets its own noise level. Leave out {noise}.", noise)
         counts = self.name == "poisson"
         if y.dtype.kind == "c" or not self.allows(y).all():
             wanted = "counts, which are not negative" if counts else "labels between 0 and 1"
@@ -97,8 +103,8 @@ _HUBER = Likelihood("huber", _huber, threshold=1.345, usual_weight=0.960)
 _CAUCHY = Likelihood("cauchy", _cauchy, threshold=2.385, usual_weight=0.878)
 _POISSON = Likelihood("poisson", _poisson, deviance=True)
 _LABELS = Likelihood("binary_cross_entropy", _cross_entropy, deviance=True)
-LIKELIHOODS = {own.name: own for own in (SQUARED, _HUBER, _CAUCHY, _POISSON, _LABELS)}
-_OF_LOGIT = Likelihood("binary_cross_entropy", _cross_entropy_of_logit, deviance=True, logit=True)
+_BINOMIAL = replace(_LABELS, name="binomial")  # y is a share, and its trials are its weight
+LIKELIHOODS = {own.name: own for own in (SQUARED, _HUBER, _CAUCHY, _POISSON, _LABELS, _BINOMIAL)}
 
 
 def read_likelihood(name: Any, logit: bool) -> Likelihood:
@@ -107,6 +113,12 @@ def read_likelihood(name: Any, logit: bool) -> Likelihood:
     key = "binary_cross_entropy" if key in ("bce", "cross_entropy") else key
     if key not in LIKELIHOODS:
         raise Error(f"There is no loss {name!r}. {suggest(name, LIKELIHOODS)}", "loss")
-    if logit and key not in ("squared", _OF_LOGIT.name):
-        raise Error(f"Logistic regression takes the loss {_OF_LOGIT.name}, not {key}.", "loss")
-    return _OF_LOGIT if logit else LIKELIHOODS[key]
+    if not logit:
+        return LIKELIHOODS[key]
+    if key not in ("squared", *CHANCES):
+        raise Error(
+            f"Logistic regression takes the loss {' or '.join(CHANCES)}, not {key}.", "loss"
+        )
+    return replace(
+        _BINOMIAL if key == "binomial" else _LABELS, terms=_cross_entropy_of_logit, logit=True
+    )

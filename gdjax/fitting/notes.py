@@ -7,6 +7,7 @@ import numpy as np
 
 from gdjax.errors import counted
 from gdjax.fitting.dataset import Dataset
+from gdjax.fitting.likelihoods import CHANCES, DEVIANCES
 from gdjax.fitting.outliers import outlying_rows
 from gdjax.fitting.result import FitResult
 from gdjax.methods.base import Stop
@@ -14,7 +15,7 @@ from gdjax.search.findings import ENOUGH_TRIES, Ending
 from gdjax.search.notes import listed
 
 if TYPE_CHECKING:
-    from gdjax.fitting.fit import Fit
+    from gdjax.fitting.fit_result import Fit
 
 _RIVAL = 4.0  # in chi-square: about the 95% level for one parameter
 _REWRITTEN = 1e-4  # in chi-square: nearer fits are one, with terms swapped or signs flipped
@@ -25,6 +26,7 @@ _LUCK, _LUCK_EACH = 10, 4  # the chi-square that a search gains on noise, and fo
 _ALIKE, _CHANCE = 0.3, 3  # a correlation of neighbours that matters, and standard errors above it
 _LOW_CHI2, _HIGH_CHI2 = 0.1, 3  # for each degree of freedom: sigma is off by a factor near two
 _LOW_COUNTS, _SURE = 1.2, 4  # they raise a true model's deviance so much; standard errors above it
+_FEWEST_TRIALS = 5
 _KURTOSIS = 3  # of Gaussian noise; only a larger one is worth looking for outliers
 _LONE_SHARE, _FEWEST_BESIDE = 0.7, 11  # of the greatest kurtosis, which one lone value gives
 
@@ -32,7 +34,7 @@ _LONE_SHARE, _FEWEST_BESIDE = 0.7, 11  # of the greatest kurtosis, which one lon
 def rivals(fit: "Fit") -> np.ndarray:
     """Rows of the search's minima that differ from the best, yet fit about as well."""
     findings, description = fit.search.findings, fit.description
-    likelihood = description.loss in ("poisson", "binary_cross_entropy")
+    likelihood = description.loss in DEVIANCES
     worse = (findings.minima.cost - fit.cost) * fit.estimates.count[0] * (1 + likelihood)
     worse = worse / fit.estimates.variance[0]
     return np.flatnonzero((worse > _REWRITTEN) & (worse < _RIVAL) & ~findings.is_lowest)
@@ -48,7 +50,8 @@ def _not_finite(fit: "Fit") -> str:
         return f"The model is not finite at {description.data.place(value // each)}. {mend}"
     for value, at in np.argwhere(~np.isfinite(slopes) & present[..., None])[:1]:
         place = description.data.place(value // each)
-        return f"The derivative in {fit.names[at]} is not finite at {place}."
+        name = (description.single.layout if regression.arrow else description.layout).name(at)
+        return f"The derivative in {name} is not finite at {place}."
     where = "at the guess" if guessed else "at any start"
     return f"The {description.loss} loss is not finite {where}, whose predictions it rules out."
 
@@ -57,7 +60,7 @@ def _failure(fit: "Fit") -> Iterator[str]:
     description, estimates, settings = fit.description, fit.estimates, fit.search.settings
     status, data = estimates.status[0], description.data
     of_runs = [note.replace("The run ", "The descent ") for note in fit.search.run_notes]
-    if description.loss == "binary_cross_entropy" and status in (Stop.DIVERGED, Stop.STALLED):
+    if description.loss in CHANCES and status in (Stop.DIVERGED, Stop.STALLED):
         cause = "the classes separate, so the coefficients grow for ever"
         yield f"There is no finite best fit: {cause}."
         return
@@ -86,7 +89,7 @@ def _failure(fit: "Fit") -> Iterator[str]:
 
 def _outliers(fit: "Fit") -> list[str]:
     data, estimates, loss = fit.description.data, fit.estimates, fit.description.loss
-    if loss == "binary_cross_entropy" or not estimates.has_noise[0]:
+    if loss in CHANCES or not estimates.has_noise[0]:
         return []
 
     def misfits() -> np.ndarray:
@@ -121,12 +124,15 @@ def _doubts(found: FitResult) -> dict[str, np.ndarray]:
     """For each warning that one fit and many share, the data sets to which it applies."""
     description, estimates = found.description, found.estimates
     count, dof, r2 = estimates.count, estimates.dof, estimates.r2
-    counts, labels = (description.loss == name for name in ("poisson", "binary_cross_entropy"))
+    labels, trials = description.loss in CHANCES, description.data.sigma
+    counts = description.loss == "poisson"
+    if labels and trials is not None:  # among few trials, a deviance says nothing of the fit
+        counts = bool(np.median(trials) ** -2 >= _FEWEST_TRIALS)
     noisy = estimates.success & (dof > _FEWEST_DOF) & estimates.has_noise & (not labels)
     with np.errstate(all="ignore"):
         reduced, gain = estimates.chi2 / dof, -count * np.log1p(-r2)
     allowed = _LOW_COUNTS * dof + _SURE * np.sqrt(2 * np.maximum(dof, 1))
-    has_chi2 = description.data.sigma is not None and description.loss == "squared"
+    has_chi2 = description.data.has_sigma and description.loss == "squared"
     by_chance = (r2 < _FAINT_R2) & (gain < _LUCK + _LUCK_EACH * (count - dof)) & (count - dof > 1)
     return {
         "nothing": noisy & by_chance & (not description.in_basis and description.loss == "squared"),
@@ -144,7 +150,14 @@ def _overdispersion(fit: "Fit") -> float:
     return fit.rss / total if fit.rss - total > max(5 * np.sqrt(2 * squares), total / 3) else 0
 
 
-def about_fits(fits: FitResult) -> list[str]:
+def _which(fits: FitResult, flags: np.ndarray) -> str:
+    sets = np.flatnonzero(flags)
+    names = [str(fits.groups[at] if fits.groups else at) for at in sets[:_MOST_ROWS]]
+    some = ", ".join(names) + ", ..." * (len(sets) > _MOST_ROWS)
+    return f"{counted(len(sets), 'group' if fits.groups else 'data set')} ({some})"
+
+
+def about_fits(fits: FitResult, twins: list[str]) -> list[str]:
     estimates, doubts, loss = fits.estimates, _doubts(fits), fits.description.loss
     lone = estimates.success & (estimates.count > _FEWEST_BESIDE) & estimates.has_noise
     lone &= (estimates.peaked > _LONE_SHARE * estimates.count) & (loss == "squared")
@@ -157,13 +170,28 @@ def about_fits(fits: FitResult) -> list[str]:
         "one value is far from the rest. Mask it, or use loss='cauchy'": lone,
         "the data do not determine every parameter": loose,
     }
+    if fits.groups:
+        data, size = fits.description.data, fits.description.layout.size
+        values = (
+            np.isfinite(data.y).reshape(len(data.y), -1).sum(axis=1) * data.count // data.y.size
+        )
+        few, diverged = (
+            np.bincount(np.asarray(data.group), values) < size,
+            estimates.status == Stop.DIVERGED,
+        )
+        warnings |= {
+            "there are fewer points than parameters. Share or fix some": few,
+            "there is no finite best fit. Share, fix or bound a parameter": diverged,
+            "none was found, and there may be no finite best fit": ~estimates.success & ~few & ~diverged,
+        }
     notes = ["Select the good fits with success; status says why others failed."]
     notes *= not estimates.success.all()
     for warning, flags in warnings.items():
-        if (sets := np.flatnonzero(flags)).size:
-            some = ", ".join(map(str, sets[:_MOST_ROWS])) + ", ..." * (len(sets) > _MOST_ROWS)
-            notes.append(f"In {counted(len(sets), 'data set')} ({some}), {warning}.")
-    return notes
+        notes += [f"In {_which(fits, flags)}, {warning}."] if flags.any() else []
+    if twins:
+        cause = f"Each fit has a twin of exactly the same cost, with other values of {', '.join(twins)}."
+        notes.append(f"{cause} group(label) shows it. Bounds or a guess can choose.")
+    return notes + left_out(fits.description.data) * bool(fits.groups)
 
 
 def about_fit(fit: "Fit") -> Iterator[str]:
@@ -180,7 +208,7 @@ def about_fit(fit: "Fit") -> Iterator[str]:
         yield f"At a bound, with no ordinary error: {names}."
     # In a basis, no one parameter lies at the loss's own bound.
     if fit.success and description.in_basis and description.loss == "poisson":
-        fitted = fit.problem.predictions(estimates.point, description.data)[0]
+        fitted = fit.problem.predictions(estimates.point, fit.problem.regression.data)[0]
         for row in np.nonzero(fitted.reshape(len(description.data.y), -1) < 0)[0][:1]:
             zero = f"The fit predicts a count of zero at {description.data.place(row)}"
             yield f"{zero}, and its errors take that as exact. Use interval(method='profile')."
@@ -207,7 +235,7 @@ def about_fit(fit: "Fit") -> Iterator[str]:
         yield f"Chi-square per degree of freedom is {reduced:.3g}, not near 1. Check sigma."
     if doubts["deviance"]:
         found = f"The deviance is {fit.chi2:.4g} for {fit.dof:,} degrees of freedom"
-        cause = "The model misses something, or the counts vary more than Poisson's do"
+        cause = "The model misses something, or the counts vary more than chance explains"
         yield f"{found}, which is a poor fit. {cause}, so {small}"
     elif fit.success and description.loss == "poisson" and (ratio := _overdispersion(fit)):
         yield f"The counts vary {ratio:.2g} times as much as Poisson's, so {small}"

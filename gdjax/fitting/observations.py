@@ -1,6 +1,6 @@
 """The values of y as flat rows, a cell each: one for `fit`, and one a data set for `fit_many`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -23,6 +23,10 @@ def flat_real(values: Numbers, leading: int = 0) -> Numbers:
     return values.reshape(*values.shape[:leading], -1)
 
 
+def per_cell(part: np.ndarray) -> np.ndarray | PerCell:
+    return part if not part.ndim else PerCell(part) if len(part) > 1 else np.asarray(part[0])
+
+
 def _levels(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A power of two for each row to measure misfits in, so that no square overflows.
 
@@ -43,6 +47,8 @@ class Observations(NamedTuple):
     y: np.ndarray
     sigma: np.ndarray | None
     gaps: np.ndarray | None
+    sigma_x: Mapping[str, np.ndarray] = {}
+    x: Mapping[str, np.ndarray] = {}  # (cell, row, ...), if cells differ in it
 
     @classmethod
     def stacked(
@@ -61,7 +67,8 @@ class Observations(NamedTuple):
     @classmethod
     def of(cls, data: Dataset) -> "Observations":
         sigma, gaps = (p if p is None or not p.ndim else p[None] for p in (data.sigma, data.gaps))
-        return cls.stacked(data.y[None], sigma, gaps)
+        sigma_x = {name: errors[None] for name, errors in data.sigma_x.items()}
+        return cls.stacked(data.y[None], sigma, gaps)._replace(sigma_x=sigma_x)
 
     def _each(self, change: Callable[[np.ndarray], np.ndarray]) -> "Observations":
         return jax.tree.map(lambda part: change(part) if part.ndim else part, self)
@@ -71,6 +78,10 @@ class Observations(NamedTuple):
 
     def of_values(self, values: np.ndarray) -> "Observations":
         return self._each(lambda part: part[:, values])
+
+    def as_cells(self, count: int) -> "Observations":
+        """One cell, cut into so many."""
+        return self._each(lambda part: part.reshape(count, -1))
 
     @property
     def present(self) -> np.ndarray:
@@ -94,8 +105,10 @@ class Observations(NamedTuple):
         with np.errstate(all="ignore"):
             if self.gaps is not None:
                 gaps = np.broadcast_to(self.gaps, y.shape)
-                usual = np.ma.median(np.ma.array(y, mask=gaps), 1, keepdims=True).filled(np.nan)
-                enough = (~gaps).sum(axis=1, keepdims=True) >= fewest
+                usual = np.sort(np.where(gaps, np.inf, y), axis=1)
+                count = (~gaps).sum(axis=1, keepdims=True)
+                middle = np.take_along_axis(usual, np.hstack([count - 1, count]) // 2, 1)
+                usual, enough = middle.mean(axis=1, keepdims=True), count >= fewest
                 y = np.where(enough, np.where(gaps, usual, y), np.nan)
                 weight = 1.0 - (gaps & enough)
             if self.sigma is not None:
@@ -110,5 +123,4 @@ class Observations(NamedTuple):
             precision = precision / (level[:, None] if precision.ndim else level)
             threshold = threshold / level if likelihood.threshold else threshold
         given = y, precision, weight, threshold
-        parts = (p if not p.ndim else PerCell(p) if len(p) > 1 else np.asarray(p[0]) for p in given)
-        return Rows._make([*parts, (), None, None]), level
+        return Rows._make([*map(per_cell, given), (), None, None, (), None]), level

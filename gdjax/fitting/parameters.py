@@ -1,12 +1,14 @@
 """The one map from the flat vector that a descent moves to the values that the user named."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gdjax.errors import Error, suggest
+from gdjax.fitting.model import Model
+from gdjax.methods.forms import Arrow
 from gdjax.problem.bounds import read_limits
 from gdjax.problem.layout import Layout, by_label, real_array
 from gdjax.problem.problem import check_inside
@@ -32,35 +34,91 @@ def _by_name(given: Any, names: tuple[str, ...], key: str) -> Named:
     return found
 
 
+def _in_shapes(given: Named, shapes: Mapping[str, tuple[int, ...]], key: str) -> Named:
+    """One number stands for all entries of an array that the model knows of."""
+    for name in given.keys() & shapes.keys():
+        if given[name].shape not in ((), shapes[name]):
+            cause = f"{key} for {name} has shape {given[name].shape},"
+            raise Error(f"{cause} and the model needs {shapes[name]}.", key)
+    return {name: v + np.zeros(shapes[name]) if name in shapes else v for name, v in given.items()}
+
+
+def _limits(bounds: Any, model: Model, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The model's own close the sides that the user leaves open."""
+    low, high = read_limits(bounds, layout, "bounds")
+    if model.sense is None or not model.sense.bounds:
+        return low, high
+    least, most = read_limits(model.sense.bounds, layout, "bounds")
+    low = np.where(np.isinf(low) & (least < high), least, low)
+    return low, np.where(np.isinf(high) & (most > low), most, high)
+
+
 @dataclass(frozen=True)
 class Parameters:
     """A *point* is what a descent moves; its *values* are the fitted ones in the user's units."""
 
-    names: tuple[str, ...]  # the fixed ones too, in the model's order
+    names: tuple[str, ...]  # the fixed and the tied ones too, in the model's order
     layout: Layout
     fixed: Named
     low: np.ndarray
     high: np.ndarray
     guess: np.ndarray  # (cell, parameter); NaN where there is none
     mixing: np.ndarray | None = None  # in a linear basis, the values are this times the point
+    arrow: Arrow | None = None  # in a joint fit, where each group's parameters lie
+    boxed: bool = False  # its programs take bounds, even if there are none yet
 
     @classmethod
-    def read(cls, names: tuple[str, ...], guess: Any, bounds: Any, fixed: Any) -> "Parameters":
-        guessed, held = _by_name(guess, names, "guess"), _by_name(fixed, names, "fixed")
+    def read(cls, model: Model, guess: Any, bounds: Any, fixed: Any) -> "Parameters":
+        names, tied = model.parameters, dict(model.ties)
+        guessed = _in_shapes(_by_name(guess, names, "guess"), model.shapes, "guess")
+        held = _in_shapes(_by_name(fixed, names, "fixed"), model.shapes, "fixed")
+        for key, given in (
+            ("fixed", held),
+            ("bounds", bounds if isinstance(bounds, Mapping) else {}),
+        ):
+            for name in tied.keys() & given.keys():
+                raise Error(f"{name} is tied, so it cannot be in {key} too.", key)
         if not names:
             raise Error("The model has no parameters to fit.", "model")
         shapes = {name: np.shape(held.get(name, guessed.get(name, 0))) for name in names}
-        everything = Layout.by_name(shapes)
-        low, high = read_limits(bounds, everything, "bounds")
+        everything = Layout.by_name(shapes := shapes | model.shapes)
+        low, high = _limits(bounds, model, everything)
         start, free = np.full(everything.size, np.nan), np.ones(everything.size, bool)
         for name, part in zip(shapes, everything.slices, strict=True):
-            if name not in held and bounds is not None and (low[part] == high[part]).all():
+            if name not in held | tied and bounds is not None and (low[part] == high[part]).all():
                 held[name] = low[part].reshape(shapes[name])
-            free[part], start[part] = name not in held, np.ravel(guessed.get(name, np.nan))
+            free[part], start[part] = name not in held | tied, np.ravel(guessed.get(name, np.nan))
         if not free.any():
-            raise Error("Every parameter is fixed, so there is nothing to fit.", "fixed")
-        layout = Layout.by_name({n: shape for n, shape in shapes.items() if n not in held})
+            raise Error("Every parameter is fixed or tied, so there is nothing to fit.", "fixed")
+        layout = Layout.by_name({n: shape for n, shape in shapes.items() if n not in held | tied})
         return cls(names, layout, held, low[free], high[free], start[None, free]).checked()
+
+    def by_group(self, count: int, shared: Sequence[str], labels: Sequence[object]) -> "Parameters":
+        """With an entry for each of `count` groups in all but the `shared` ones."""
+        leaves = self.layout.leaves_by_name
+        shapes = {n: shape if n in shared else (count, *shape) for n, shape in leaves.items()}
+        named = {at: labels for at, name in enumerate(leaves) if name not in shared and labels}
+        layout, first, stride = replace(Layout.by_name(shapes), labels=named), [], []
+        for name, one, every in zip(leaves, self.layout.slices, layout.slices, strict=True):
+            first += range(every.start, every.start + (size := one.stop - one.start))
+            stride += [size * (name not in shared)] * size
+        arrow = Arrow(count, tuple(first), tuple(stride))
+        tables = (np.broadcast_to(v, arrow.slots.shape) for v in (self.low, self.high, self.guess))
+        low, high, guess = map(arrow.flat, tables)
+        return replace(self, layout=layout, low=low, high=high, guess=guess[None], arrow=arrow)
+
+    def holding(self, places: np.ndarray, values: np.ndarray) -> "Parameters":
+        """By bounds, so that the same programs serve."""
+        low, high = self.low.copy(), self.high.copy()
+        low[places] = high[places] = values
+        return replace(self, low=low, high=high, guess=np.clip(self.guess, low, high), boxed=True)
+
+    @property
+    def own(self) -> tuple[str, ...]:
+        """In a joint fit, those that have an entry for each group."""
+        starts = {} if self.arrow is None else np.take(self.arrow.first, self.arrow.own)
+        leaves = zip(self.layout.leaves_by_name, self.layout.slices, strict=True)
+        return tuple(name for name, part in leaves if part.start in starts)
 
     def checked(self) -> "Parameters":
         if self.bounded:
@@ -69,7 +127,7 @@ class Parameters:
 
     @property
     def bounded(self) -> bool:
-        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+        return self.boxed or bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
 
     @property
     def guessed(self) -> bool:
@@ -94,4 +152,4 @@ class Parameters:
         found = self.layout.unflatten(values.copy())
         for name, value in self.fixed.items():
             found[name] = (np.zeros(values.shape[:-1] + value.shape) + fixed * value)[()]
-        return {name: found[name] for name in self.names}
+        return {name: found[name] for name in self.names if name in found}

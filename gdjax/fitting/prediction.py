@@ -1,5 +1,7 @@
 """A model's values and derivatives, at the fitted x or at another."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +19,7 @@ from gdjax.search.runner import Runner
 def _linearized(objective: Residuals, x: Array, setup: Setup) -> tuple[Array, Array]:
     one = jnp.ones((), x.dtype)
     bare = with_rows(setup, y=0 * one, precision=one, weight=one)
+    objective = replace(objective, orthogonal=False)
     return objective.predict(x, bare), jnp.asarray(objective.columns(x, bare))
 
 

@@ -1,6 +1,6 @@
 """A regression with its options, checked once, and the basis in which it is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -12,9 +12,12 @@ from gdjax.engine.hardware import Hardware, host
 from gdjax.errors import Error
 from gdjax.fitting import prediction
 from gdjax.fitting.basis import Basis, is_linear
-from gdjax.fitting.dataset import Dataset, read_dataset
+from gdjax.fitting.dataset import Dataset
+from gdjax.fitting.groups.cells import Alike, alike_in, split
+from gdjax.fitting.groups.joint import joined
+from gdjax.fitting.indices import with_indices
 from gdjax.fitting.likelihoods import read_likelihood
-from gdjax.fitting.model import Model, formula_names, read_model
+from gdjax.fitting.model import Model
 from gdjax.fitting.observations import Observations
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.regression import Regression
@@ -29,9 +32,21 @@ from gdjax.search.options import MOST_STARTS, Options, whole_number
 from gdjax.search.plan import Plan
 
 
+def _of_groups(pooled: Regression, at: int) -> Regression:
+    assert pooled.data.group is not None
+    one, guess = pooled.on_rows(np.flatnonzero(pooled.data.group == at)), pooled.parameters.guess
+    parameters = replace(one.parameters, guess=guess[[at % len(guess)]])
+    return replace(one, data=replace(one.data, group=None, groups=()), parameters=parameters)
+
+
+def _of_longest_group(pooled: Regression) -> Regression:
+    assert pooled.data.group is not None
+    return _of_groups(pooled, int(np.bincount(pooled.data.group).argmax()))
+
+
 @dataclass(frozen=True)
 class FitProblem:
-    """See `gdjax.fit` for the fields."""
+    """See `gdjax.fit` for the fields. With groups in its data, it is fitted `apart` or `joint`."""
 
     regression: Regression
     options: Options
@@ -40,32 +55,32 @@ class FitProblem:
     region: Any = None
     scale: Any = None
     keeps_runs: bool = True  # or else only each cell's lowest end
+    derived: Mapping[str, Any] = field(default_factory=dict)
+    rebased: bool = True  # it may choose a basis
+    pooled: "FitProblem | None" = None  # for a joint fit, the same rows under one group's model
+    outset: np.ndarray | None = None  # a start that was found along with the count of peaks
+    notes: tuple[str, ...] = ()  # on that start
     progress: Progress = field(default_factory=Progress)
-
-    @classmethod
-    def of(
-        cls, options: Options, model: Any, x: Any = None, y: Any = None, **more: Any
-    ) -> "FitProblem":
-        """From the arguments of `fit`."""
-        known, by_name = read_model(model), [more.get(k) for k in ("guess", "bounds", "fixed")]
-        if names := formula_names(known[0]):  # these are parameters, whatever columns are called
-            taken = {name for given in by_name if isinstance(given, Mapping) for name in given}
-            names = [name for name in names if name not in taken]
-        data = read_dataset(x, y, more.get("sigma"), more.get("data"), names)
-        return cls.on(options, Model.of(known, data, by_name[0]), data, more)
 
     @classmethod
     def on(
         cls, options: Options, model: Model, data: Dataset, more: Mapping[str, Any]
     ) -> "FitProblem":
         batch_size, region, scale = map(more.get, ("batch_size", "region", "scale"))
-        parameters = Parameters.read(model.parameters, *map(more.get, ("guess", "bounds", "fixed")))
+        if more.get("tied"):
+            by_name = [more.get(key) for key in ("guess", "bounds", "fixed")]
+            declared = [name for given in by_name if isinstance(given, Mapping) for name in given]
+            model = model.with_ties(more["tied"], declared)
+        if not isinstance(derived := more.get("derived") or {}, Mapping):
+            example = "{'half_life': 'log(2)/k'}"
+            raise Error(f"derived goes by name, as in {example}, not {derived!r:.60}.", "derived")
+        parameters = Parameters.read(model, *map(more.get, ("guess", "bounds", "fixed")))
         likelihood = read_likelihood(more.get("loss", "squared"), model.logit)
         observations, first_order = Observations.of(data), is_first_order(options.method)
         if (points := observations.present.sum()) < (size := parameters.layout.size):
             message = f"There are more parameters ({size}) than points ({points})."
             raise Error(f"{message} Give more data, or hold some with fixed.", "y")
-        likelihood.check(data.y, data.sigma)
+        likelihood.check(data.y, None if data.sigma is None else data.noise)
         if options.starts is None and not np.isnan(parameters.guess).any():
             options.refuse_time_limit()
         if batch_size is not None:
@@ -81,11 +96,52 @@ class FitProblem:
             read_region(region, scale, parameters.layout, limits, None, True)
         parts = data, model, likelihood, parameters, observations
         regression = Regression(*parts, options.dtype, levelled=not first_order)
-        return cls(regression, options, bool(standardize), batch_size, region, scale)
+        one = with_indices(_of_longest_group(regression) if data.groups else regression)
+        regression = replace(regression, model=one.model) if data.groups else one
+        if data.sigma_x and not one.rows_stand_alone:
+            raise Error(
+                "sigma_x needs a model in which each y depends on its own x alone.", "sigma_x"
+            )
+        return cls(regression, options, bool(standardize), batch_size, region, scale, True, derived)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         portable = replace(self, options=replace(self.options, device=None))
         return FitProblem, tuple(getattr(portable, own.name) for own in fields(self)[:-1])
+
+    def from_points(self, cells: np.ndarray, points: np.ndarray) -> "FitProblem":
+        """Some of its cells, with these as their guesses."""
+        options, regression = (
+            replace(self.options, starts=None),
+            self.regression.of_cells(cells, points),
+        )
+        return replace(self, regression=regression, options=options, outset=None)
+
+    def of_group(self, at: int) -> "FitProblem":
+        return replace(self, regression=_of_groups(self.regression, at), outset=None)
+
+    @cached_property
+    def longest(self) -> "FitProblem":
+        """The longest group alone, which stands for the model of any."""
+        longest = _of_longest_group(self.regression)
+        return replace(self, regression=longest, rebased=False, standardize=False)
+
+    @cached_property
+    def alike(self) -> Alike:
+        return alike_in(self.longest.regression)
+
+    def apart(self) -> list[tuple[np.ndarray, "FitProblem"]]:
+        """Some groups, and the problem whose cells they are. All share one basis."""
+        cells = replace(self, rebased=False, standardize=False, keeps_runs=False, outset=None)
+        return [(at, replace(cells, regression=one)) for at, one in split(self.working, self.alike)]
+
+    def joint(self, shared: Sequence[str]) -> "FitProblem":
+        regression = joined(self.regression, self.longest.regression, shared)
+        return replace(self, regression=regression, pooled=self, outset=None)
+
+    @cached_property
+    def unshared(self) -> "FitProblem":
+        """Groups that were fitted apart, as a joint fit that shares nothing."""
+        return replace(self.joint(()), rebased=False, standardize=False)
 
     @property
     def first_order(self) -> bool:
@@ -101,11 +157,18 @@ class FitProblem:
     def basis(self) -> Basis | None:
         """The basis to work in: the one asked for, or a better one where no one would notice."""
         regression = self.regression
-        if self.standardize and not is_linear(regression):
+        by_rows = (
+            not regression.data.groups
+            or self.pooled
+            or not self.rebased
+            or self.alike is Alike.ROWS
+        )
+        possible = self.rebased and by_rows and not regression.arrow
+        if self.standardize and not (possible and is_linear(regression)):
             message = "standardize needs a model that is linear in its parameters, or 'logistic'."
             raise Error(message, "standardize")
         plain = self.automatic and not regression.parameters.bounded and self.region is None
-        if self.standardize or (plain and is_linear(regression)):
+        if self.standardize or (plain and possible and is_linear(regression)):
             return Basis.of(regression.alone(), self.standardize, self.hardware(True))
         return None
 
@@ -138,7 +201,7 @@ class FitProblem:
         unit, no = regression.units(first[None])[0], np.zeros(len(first), bool)
         region = Region(first - unit, first + unit, no, unit, ~no)
         forced = objective.dtype == SINGLE and self.options.dtype is None
-        notes = ("The model works only in float32, so the fit ran in float32.",) * forced
+        notes = ("The model works only in float32, so the fit ran in float32.",) * forced + self.notes
         title = regression.model.title + ", on standardized features" * self.standardize
         problem = Problem(objective, setup, region, None, starts, title, notes, regression.level[0])
         return Plan.of(problem, self.options)

@@ -18,18 +18,22 @@ from gdjax.engine.hardware import Hardware, host
 from gdjax.errors import Error
 from gdjax.fitting.captures import Captured, Trace, restored
 from gdjax.fitting.dataset import Dataset
+from gdjax.fitting.groups.residuals import JointResiduals
 from gdjax.fitting.likelihoods import Likelihood
 from gdjax.fitting.model import Model, conformed
-from gdjax.fitting.models import Weighted
-from gdjax.fitting.observations import Observations, flat_real
+from gdjax.fitting.observations import Observations, flat_real, per_cell
 from gdjax.fitting.parameters import Parameters
+from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.fitting.residuals import Residuals, Rows, with_rows
 from gdjax.fitting.structure.roles import Roles, read_roles
 from gdjax.fitting.structure.row_wise import is_row_wise, outline
 from gdjax.methods.base import default_tol
+from gdjax.methods.forms import Arrow
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.problem.cells import PerCell
+from gdjax.problem.jaxprs import digest
 from gdjax.problem.layout import Layout
+from gdjax.problem.mistakes import check_indices
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import precision
 from gdjax.problem.problem import inner_limits, trace_first_precision
@@ -40,6 +44,8 @@ from gdjax.search.runner import Runner
 Kind = tuple[tuple[int, ...], bool]  # an array's shape, and whether it is complex
 _FEWEST_PADDED = 16  # rows; of so many lengths in a row, one compiles
 _REFIT_STEPS = 500  # from near a best fit, more mean that there is none
+_LARGEST_WHOLE = 32  # parameters of a joint fit; beyond, its matrix is kept in blocks
+_FLAT = Layout.by_name({})
 _STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
 _SAMPLED_CELLS = 64  # that show the size of y
 
@@ -96,6 +102,8 @@ class Regression:
     dtype: np.dtype | None  # as asked for
     levelled: bool = True  # a first-order method needs the cost as it is
     earlier: Trace | Captured | None = None  # what the model was at the time of the fit
+    length: int = 0  # to which it is padded, to share its programs with longer groups
+    fewest: int = 0  # values that a cell needs, if not one for each parameter
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Without traces, which cannot be pickled, but with what the model had captured."""
@@ -117,7 +125,25 @@ class Regression:
     @property
     def known_noise(self) -> bool:
         """Whether sigma or the likelihood sets the noise level, so that residuals need not."""
-        return self.likelihood.deviance or self.observations.sigma is not None
+        has_sigma = self.observations.sigma is not None and self.data.noise == "sigma"
+        return self.likelihood.deviance or has_sigma
+
+    @property
+    def has_peaks(self) -> bool:
+        return isinstance(self.model.definition, Peaks)
+
+    @property
+    def sign_of_peaks(self) -> int:
+        """That their bounds allow; 0 for either."""
+        low, high = self.parameters.named(
+            np.array([self.parameters.low, self.parameters.high])
+        ).get("area", (-1, 1))
+        return int(np.all(low >= 0)) - int(np.all(high <= 0))
+
+    @property
+    def arrow(self) -> Arrow | None:
+        """The form of its matrix, if that is kept in blocks."""
+        return self.parameters.arrow if self.size > _LARGEST_WHOLE else None
 
     @property
     def x(self) -> list[np.ndarray]:
@@ -125,7 +151,12 @@ class Regression:
 
     def rows(self, dtype: np.dtype) -> tuple[Rows, np.ndarray]:
         """The observations as an objective takes them, and each cell's level."""
-        return self.observations.rows(self.likelihood, self.size, dtype if self.levelled else None)
+        seen, fewest = self.observations, self.fewest or self.size
+        rows, level = seen.rows(self.likelihood, fewest, dtype if self.levelled else None)
+        errors = {name: per_cell(own * level[:, None]) for name, own in seen.sigma_x.items()}
+        return rows._replace(
+            sigma_x=tuple(map(errors.get, self.model.columns * bool(errors)))
+        ), level
 
     def _trace_for(self, rows: int, dtype: np.dtype, x: list[np.ndarray] | None = None) -> Trace:
         fixed = self.parameters.fixed
@@ -135,7 +166,7 @@ class Regression:
         found = _trace_model(*key, x) if x or self.model.is_own_code else _trace_known_model(*key)
         return Trace(*found, dtype, x is None)
 
-    def _traced_anew(self) -> Trace:
+    def traced_anew(self) -> Trace:
         def attempt(dtype: np.dtype) -> Trace:
             try:
                 return self._trace_for(len(self.data.y), dtype)
@@ -147,10 +178,21 @@ class Regression:
 
     @cached_property
     def trace(self) -> Trace:
-        if isinstance(self.earlier, Trace):
-            return self.earlier
-        now = self._traced_anew()
-        return now if self.earlier is None else self._as_then(self.earlier, now, now)
+        found = self.earlier if isinstance(self.earlier, Trace) else self.traced_anew()
+        if isinstance(self.earlier, Captured):
+            found = self._as_then(self.earlier, found, found)
+        if self.model.whole:
+            self._check_indices(found)
+        return found
+
+    def _check_indices(self, trace: Trace) -> None:
+        """JAX would round an index, or clamp one that is out of range, without a word."""
+        known: list[object] = [None] * (len(self.parameters.layout.shapes) + self.variables.start)
+        for name, column in zip(self.model.columns, self.x, strict=True):
+            if (whole := name in self.model.whole) and (column % 1).any():
+                raise Error(f"The model indexes with {name}, which must hold whole numbers.", "x")
+            known.append(column.astype(int) if whole else None)
+        check_indices(trace.program.jaxpr, known + trace.program.spread(trace.data))
 
     def _as_then(self, then: Captured, now: Trace, new: Trace) -> Trace:
         if (kept := restored(then, now, new)) is None:
@@ -170,11 +212,21 @@ class Regression:
     @property
     def rows_stand_alone(self) -> bool:
         """Whether each prediction needs only its own row, so that some rows can be fitted alone."""
-        if isinstance(self.model.definition, Weighted):
+        if self.model.is_weighted_sum:
             return True
         first, rows = len(self.parameters.layout.shapes) + self.variables.start, len(self.data.y)
         inputs = range(first, first + len(self.variables))
         return self.trace.x_is_input and is_row_wise(self.trace.program, inputs, rows)
+
+    @property
+    def ignores_length(self) -> bool:
+        """Whether the model's code makes no use of how many rows there are, as x/len(x) does."""
+        if not self.model.is_own_code:
+            return True
+        with contextlib.suppress(Exception), precision(self.trace.dtype):
+            other = self._trace_for(2 * len(self.data.y) + 1, self.trace.dtype).data
+            return list(map(digest, other)) == list(map(digest, self.trace.data))
+        return False
 
     def program_for(self, rows: int) -> Program | None:
         """The model for another number of rows, with the same captures; None if it minds."""
@@ -187,16 +239,26 @@ class Regression:
                     program.resized[rows] = other
         return program.resized.get(rows)
 
+    def _inputs(self, x: Sequence[np.ndarray | PerCell]) -> Data:
+        arrays = *self.parameters.fixed.values(), *x
+        return *(typed(array, self.trace.dtype) for array in arrays), *self.trace.data
+
     @cached_property
     def _traced(self) -> tuple[Residuals, Setup, np.ndarray]:
-        (program, captures, dtype, _), layout = self.trace, self.parameters.layout
+        (program, _, dtype, _), layout = self.trace, self.parameters.layout
         low, high = inner_limits((self.parameters.low, self.parameters.high), dtype)
-        (rows, level), length = self.rows(dtype), rounded_up(len(self.data.y))
-        inputs = [typed(array, dtype) for array in (*self.parameters.fixed.values(), *self.x)]
-        rows = jax.tree.map(lambda v: typed(v, dtype), rows)._replace(inputs=(*inputs, *captures))
-        objective = Residuals(program, layout, dtype, likelihood=self.likelihood)
-        objective = replace(objective, variables=self.variables)
-        small = all(isinstance(array, np.ndarray) for array in (rows.y, *inputs))
+        (rows, level), length = self.rows(dtype), self.length or rounded_up(len(self.data.y))
+        own = self.observations.x
+        inputs = self._inputs(
+            [per_cell(own[name]) for name in self.model.columns] if own else self.x
+        )
+        rows = jax.tree.map(lambda v: typed(v, dtype), rows)._replace(inputs=inputs)
+        kind = functools.partial(JointResiduals, form=self.arrow) if self.arrow else Residuals
+        objective = kind(program, layout, dtype, likelihood=self.likelihood)
+        objective = replace(objective, variables=self.variables, orthogonal=bool(rows.sigma_x))
+        small = all(
+            isinstance(array, np.ndarray) for array in (rows.y, *inputs[: self.variables.stop])
+        )
         if small and self.rows_stand_alone and (padded := self.program_for(length)):
             objective = replace(objective, padding=(padded, length))
         example = jax.tree.map(lambda v: v.cells[0] if isinstance(v, PerCell) else v, rows)
@@ -227,7 +289,8 @@ class Regression:
     def roles(self) -> Roles:
         heights = np.abs(self.observations.y[:_SAMPLED_CELLS])
         height = 1.0 if self.likelihood.logit else np.fmax.reduce(heights, axis=1) / 2
-        return read_roles(self.objective, Rows(*self.setup.data).inputs, np.asarray(height))
+        inputs = self._inputs(self.x) if self.observations.x else Rows(*self.setup.data).inputs
+        return read_roles(self.objective, inputs, np.asarray(height))
 
     @property
     def typical(self) -> np.ndarray:
@@ -236,7 +299,10 @@ class Regression:
 
     def units(self, points: np.ndarray) -> np.ndarray:
         """A size for each parameter of each point."""
-        unit = magnitudes(points, self.parameters.layout)
+        # Groups may differ by decades, where the entries of other long arrays are alike.
+        unit = magnitudes(
+            points, self.parameters.layout if self.parameters.arrow is None else _FLAT
+        )
         return unit if points.all() else np.where(points == 0, self.typical, unit)
 
     def runner(self, hardware: Hardware, setup: Setup | None = None) -> Runner[Residuals]:
@@ -244,7 +310,8 @@ class Regression:
         dtype, setup = self.objective.dtype, setup or self.setup
         tol, steps = np.asarray(default_tol(dtype), dtype), np.int32(_REFIT_STEPS)
         setup = Setup(setup.data, setup.low, setup.high, None, tol, max_steps=steps)
-        method = LevenbergMarquardt(self.parameters.bounded or isinstance(setup.low, PerCell))
+        bounded = self.parameters.bounded or isinstance(setup.low, PerCell)
+        method = LevenbergMarquardt(bounded, form=self.objective.form)
         return Runner(self.objective, setup, method, hardware)
 
     @cached_property
@@ -267,26 +334,37 @@ class Regression:
 
     def alone(self) -> "Regression":
         """As one cell. Of many, it keeps none of the values."""
-        if self.cells == 1:
+        if self.cells == 1 and not self.observations.x:
             return self
         one = self.of_cells(np.arange(1), self.parameters.guess[:1].copy())
         return replace(one, observations=Observations.of(self.data))
 
+    def of_cell(self, cell: int) -> "Regression":
+        """One cell on its own rows, as if it were fitted by itself."""
+        one = self.of_cells(np.array([cell]), self.parameters.guess[[cell]])
+        seen, rows = one.observations, len(self.data.y)
+        data = replace(self.data, x=self.data.x | {name: x[0] for name, x in seen.x.items()})
+        one = replace(one, data=data, observations=seen._replace(x={}))
+        if not seen.x or not self.rows_stand_alone:
+            return one
+        present = np.flatnonzero(seen.present.reshape(rows, -1).any(axis=1))
+        return replace(one.on_rows(present), length=rounded_up(rows))
+
     def on_rows(self, rows: np.ndarray) -> "Regression":
         values = np.arange(self.count).reshape(len(self.data.y), -1)[rows].ravel()
         some = self.observations.of_values(values)
-        return replace(self, data=self.data.take(rows), observations=some, earlier=None)
+        return replace(self, data=self.data.take(rows), observations=some, earlier=None, length=0)
 
     def on_data(self, data: Dataset, observations: Observations) -> "Regression":
         """The model as it was when it was fitted, on other data."""
-        other = replace(self, data=data, observations=observations, earlier=None)
+        other = replace(self, data=data, observations=observations, earlier=None, length=0)
         if not self.model.is_own_code:
             return other
         alike = np.array_equal if not self.trace.x_is_input else lambda a, b: a.shape == b.shape
         if data.y.shape == self.data.y.shape and all(map(alike, self.x, other.x)):
             return replace(other, earlier=self.trace)
         try:
-            now = self._traced_anew()
+            now = self.traced_anew()
         except Error:
             raise self._changed() from None
         return replace(other, earlier=self._as_then(self.trace.captured, now, other.trace))
@@ -302,4 +380,4 @@ class Regression:
         arrays = [array.ravel() if flat else array for array in arrays]
         columns = dict(zip(self.model.columns, arrays, strict=True))
         blank = np.zeros(math.prod(shape) if y.ndim == 1 else shape, y.dtype)
-        return replace(self.data, x=columns, y=blank, sigma=None, rows=None), shape[lone:]
+        return self.data.blank(columns, blank), shape[lone:]

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gdjax.fitting import orthogonal
 from gdjax.fitting.likelihoods import SQUARED, Likelihood, Terms
 from gdjax.methods.base import COST_ROUNDING
+from gdjax.methods.forms import Dense, Form
 from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
 from gdjax.problem.cells import PerCell, at_cells
@@ -34,12 +36,15 @@ class Rows(NamedTuple):
     inputs: Data  # the program's: fixed parameters, variables and captures
     order: Any = None  # of the rows, for minibatches
     total: Any = None  # of the weights, if it is known beforehand
+    sigma_x: Data = ()  # for each variable, None or its errors, times the fit's level
+    held: Any = None  # see profiles.py
 
     def take(self, chosen: Array | np.ndarray, variables: range) -> "Rows":
         rows = len(self.inputs[variables.start])
         flat = (v.reshape(rows, -1)[chosen].ravel() if v.ndim else v for v in self[:3])
         inputs = tuple(v[chosen] if at in variables else v for at, v in enumerate(self.inputs))
-        return Rows._make([*flat, self.threshold, inputs, None, None])
+        sigma_x = jax.tree.map(lambda errors: errors[chosen], self.sigma_x)
+        return Rows._make([*flat, self.threshold, inputs, None, None, sigma_x, self.held])
 
     def weighted_y(self, cells: np.ndarray) -> np.ndarray:
         """(cell, value), on the host: the misfits of a model that is zero."""
@@ -95,6 +100,8 @@ class Residuals(Objective):
     geometric: tuple[int, ...] = ()  # parameters that move by factors
     variables: range = range(0)  # their places among the inputs
     batch: Minibatch | None = None
+    orthogonal: bool = False  # misfits are distances from the curve, for errors in x
+    form: Form = Dense()
     # The same model for so many rows, if each stands alone.
     padding: tuple[Program, int] | None = field(default=None, compare=False)
 
@@ -105,16 +112,24 @@ class Residuals(Objective):
         return int(self.program.outputs[0].size)
 
     @property
+    def width(self) -> int:
+        """The columns of its Jacobian."""
+        return self.size
+
+    @property
     def operations(self) -> int:
-        return self.program.operations + self.count * (4 + self.size)
+        evaluations = 1 + orthogonal.USUAL_STEPS * self.orthogonal
+        return evaluations * self.program.operations + self.count * (4 + self.width)
 
     def with_supported_modes(self, setup: Setup) -> "Residuals":
         x = np.zeros(self.size, self.dtype)
         trial = replace(self, forward=derivatives.supports(self.program, self.columns, x, setup))
         # In reverse mode, a NaN in the branch that `where` discards still spreads.
         if trial.forward and not self.program.smooth and self.size <= _MOST_SEPARATE_COLUMNS:
-            return trial.with_first_mode(("forward",), setup)
-        return trial.with_first_mode(("reverse", "forward"), setup)
+            trial = trial.with_first_mode(("forward",), setup)
+        else:
+            trial = trial.with_first_mode(("reverse", "forward"), setup)
+        return replace(trial, exact_curvature=False) if self.orthogonal else trial
 
     def padded(self, setup: Setup) -> tuple["Residuals", Setup]:
         """With weightless copies of the last row. Outputs of a value a row are then longer."""
@@ -143,7 +158,23 @@ class Residuals(Objective):
 
     def output(self, x: Vector, setup: Setup) -> Array:
         """What the loss is taken of: misfits over sigma or, for a likelihood, predictions."""
-        return self._compared(self.predict(x, setup), Rows(*setup.data))
+        rows = Rows(*setup.data)
+        if not self.orthogonal:
+            return self._compared(self.predict(x, setup), rows)
+        blurred = [
+            (at, s) for at, s in zip(self.variables, rows.sigma_x, strict=True) if s is not None
+        ]
+
+        def misfits(x: Array, shifts: Array) -> Array:
+            inputs = list(rows.inputs)
+            for (at, sigma), shift in zip(blurred, shifts, strict=True):
+                inputs[at] += sigma * shift
+            return self._compared(self.predict(x, with_rows(setup, inputs=tuple(inputs))), rows)
+
+        return orthogonal.distances(misfits, jnp.asarray(x), jnp.stack([s > 0 for _, s in blurred]))
+
+    def vertical(self, x: Vector, setup: Setup) -> Array:
+        return replace(self, orthogonal=False).output(x, setup)
 
     def counted(self, rows: Rows) -> Array | int:
         """How many values the mean loss is over."""
@@ -156,13 +187,16 @@ class Residuals(Objective):
         y = rows.y if self.likelihood.deviance else jnp.zeros((), output.dtype)
         cost, slope, weight = self.likelihood.terms(output, y, rows.threshold)
         share = rows.weight / self.counted(rows)
+        share = share * rows.precision**2 if self.likelihood.deviance else share  # the trials
         return cost * share, slope * share, weight * share
 
     def value(self, x: Array, setup: Setup) -> Array:
         return jnp.sum(self.terms(self.output(x, setup), Rows(*setup.data))[0])
 
     def _separable(self, most: int) -> bool:
-        return self.forward and self.size <= most and not any(self.layout.shapes)
+        return (
+            self.forward and self.size <= most and not (any(self.layout.shapes) or self.orthogonal)
+        )
 
     def _partials(self, x: Vector, setup: Setup) -> Callable[..., Array]:
         """Gives the output's derivative in some parameters, and skips terms that lack them."""
@@ -203,11 +237,29 @@ class Residuals(Objective):
             exact = jnp.where(jnp.isfinite(exact), exact, jnp.where(unit[:, None] > 0, estimate, 0))
         return exact if len(which) == self.size else exact[np.array(which)]
 
+    def gram(
+        self,
+        columns: Vector,
+        weight: Array | float,
+        slope: Array,
+        extra: Sequence[Array],
+        rows: Rows,
+    ) -> tuple[Array, Array, list[Array]]:
+        """With the matrix in this objective's `form`."""
+        return gram(columns, weight, slope, extra)
+
+    def pull(self, columns: Vector, slope: Array, rows: Rows) -> Array:
+        return jnp.asarray(columns) @ slope
+
+    def observed(self, x: Array, setup: Setup) -> Array:
+        """The Hessian, in this objective's `form`."""
+        return self.hessian(x, setup)[2]
+
     def gradient(self, x: Array, setup: Setup) -> tuple[Array, Array]:
         if not self.patched and self.mode != "differences":
             return super().gradient(x, setup)
-        cost, slope, _ = self.terms(self.output(x, setup), Rows(*setup.data))
-        return jnp.sum(cost), jnp.asarray(self.columns(x, setup)) @ slope / setup.unit
+        cost, slope, _ = self.terms(self.output(x, setup), rows := Rows(*setup.data))
+        return jnp.sum(cost), self.pull(self.columns(x, setup), slope, rows) / setup.unit
 
     def gauss_newton(self, x: Array, setup: Setup) -> Expansion:
         """With J'WJ, at the point whose linear parameters have been solved for."""
@@ -218,7 +270,7 @@ class Residuals(Objective):
             scale = jnp.where(follows, jnp.abs(x), scale)
         cost, slope, weight = self.terms(self.output(point, setup), Rows(*setup.data))
         columns = self.columns(point, setup._replace(unit=scale))
-        matrix, gradient, [total] = gram(columns, weight, slope, [cost])
+        matrix, gradient, [total] = self.gram(columns, weight, slope, [cost], Rows(*setup.data))
         return Expansion(total, gradient, matrix, *(x, scale) * bool(structured))
 
     def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:

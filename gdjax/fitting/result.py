@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
@@ -11,98 +10,29 @@ import numpy as np
 
 from gdjax import storage
 from gdjax.errors import Error
-from gdjax.fitting.dataset import Dataset
+from gdjax.fitting import bands
+from gdjax.fitting.dataset import split_x
+from gdjax.fitting.delta import Part
+from gdjax.fitting.description import Description
 from gdjax.fitting.estimates import Estimates
-from gdjax.fitting.model import Model, read_model
-from gdjax.fitting.parameters import Named, Parameters
+from gdjax.fitting.groups import blocks
+from gdjax.fitting.groups.joint import GROUP
+from gdjax.fitting.groups.labels import Label, find_group, places, read_labels
+from gdjax.fitting.likelihoods import CHANCES
+from gdjax.fitting.parameters import Named
 from gdjax.fitting.problem import FitProblem
+from gdjax.fitting.quantities import Quantities
 from gdjax.methods.base import STATUSES
-from gdjax.problem.layout import Layout
+from gdjax.problem.layout import Layout, real_array
 from gdjax.problem.precision import unpickled
-from gdjax.search.options import Options
+from gdjax.search.errors import critical_value, named_pairs
 from gdjax.shown import Shown
 from gdjax.storage import Arrays, Record
 
-_ARRAYS = ("x", "y", "sigma", "rows")  # of a dataset
+Made = TypeVar("Made")
+_LARGEST_WHOLE = 10_000  # parameters of a joint fit whose covariance is written out: 800 MB
 Intervals = dict[str, tuple[np.ndarray, np.ndarray]]
 Each = TypeVar("Each", float, np.ndarray)
-
-
-@dataclass(frozen=True)
-class Description:
-    """What was fitted, as plain data."""
-
-    parameters: Parameters
-    data: Dataset
-    title: str
-    spec: object  # see Model
-    variables: dict[str, str]  # the model's name for each column of x
-    loss: str
-    standardize: bool
-    in_basis: bool
-    known_noise: bool
-    threshold: float
-    count: int
-    dtype: str | None
-
-    @classmethod
-    def of(cls, problem: FitProblem, threshold: float) -> "Description":
-        regression, dtype = problem.regression, problem.options.dtype
-        model = regression.model
-        variables = dict(zip(model.columns, model.variables, strict=True))
-        what = regression.parameters, regression.data, model.title, model.spec, variables
-        how = regression.likelihood.name, problem.standardize, problem.basis is not None
-        name = None if dtype is None else dtype.name
-        return cls(*what, *how, regression.known_noise, threshold, regression.count, name)
-
-    @property
-    def layout(self) -> Layout:
-        return self.parameters.layout
-
-    @property
-    def limits(self) -> np.ndarray:
-        return np.array([self.parameters.low, self.parameters.high])
-
-    def rebuilt(self) -> FitProblem:
-        """The fit's model again, which only a formula or a built-in name allows."""
-        if self.spec is None:
-            message = f"The model {self.title} is Python code, and loading runs none."
-            raise Error(f"{message} Call your own function with the loaded params.")
-        options = Options.checked(dtype=self.dtype, method="auto" if self.in_basis else "lm")
-        pairs = self.layout.unflatten(self.limits)
-        guess = self.layout.unflatten(np.clip(0, *self.limits))
-        more = dict(guess=guess, fixed=self.parameters.fixed, loss=self.loss)
-        more["bounds"] = {name: np.moveaxis(pair, 0, -1) for name, pair in pairs.items()}
-        model = Model.of(read_model(self.spec), self.data, guess)
-        return FitProblem.on(options, model, self.data, more | {"standardize": self.standardize})
-
-    def to_record(self) -> Record:
-        data, parameters = self.data, self.parameters
-        about = {f.name: getattr(data, f.name) for f in fields(data) if f.name not in _ARRAYS}
-        return {
-            **{own.name: getattr(self, own.name) for own in fields(self)[2:]},
-            "parameters": parameters.names,
-            "layout": self.layout.to_plain(),
-            "fixed": parameters.fixed,
-            "seen": {**about, "columns": list(data.x)},
-        }
-
-    def to_arrays(self) -> dict[str, np.ndarray | None]:
-        data = self.data
-        x = {f"x{at}": column for at, column in enumerate(data.x.values())}
-        return {**x, "y": data.y, "sigma": data.sigma, "rows": data.rows, "limits": self.limits}
-
-    @classmethod
-    def from_stored(cls, record: Record, arrays: Arrays) -> "Description":
-        about, (low, high) = dict(record["seen"]), arrays["limits"]
-        x = {name: arrays[f"x{at}"] for at, name in enumerate(about.pop("columns"))}
-        fixed = {name: np.array(value, float) for name, value in record["fixed"].items()}
-        names, layout = tuple(record["parameters"]), Layout.from_plain(record["layout"])
-        return cls(
-            Parameters(names, layout, fixed, low, high, np.full((1, len(low)), np.nan)),
-            Dataset(x, y=arrays["y"], sigma=arrays.get("sigma"), rows=arrays.get("rows"), **about),
-            *(record[own.name] for own in fields(cls)[2:]),
-        )
 
 
 class FitResult(Shown, Generic[Each]):
@@ -111,12 +41,26 @@ class FitResult(Shown, Generic[Each]):
     _rows: ClassVar[int | slice] = slice(None)
 
     def __init__(
-        self, description: Description, estimates: Estimates, problem: Callable[[], FitProblem]
+        self,
+        description: Description,
+        estimates: Estimates,
+        quantities: Quantities,
+        problem: Callable[[], FitProblem],
+        saved: Record | None = None,
     ) -> None:
+        """A loaded fit may lack its model, and so has what that gave `saved`."""
         self.description, self.estimates, self._problem = description, estimates, problem
-        rows = self._rows
-        self.params = description.parameters.named(estimates.values[rows])
-        self.stderr = description.parameters.named(estimates.stderr[rows], fixed=0)
+        self.quantities, self._made, rows = quantities, dict(saved or {}), self._rows
+        values, errors = (quantities.layout.unflatten(flat.copy()) for flat in quantities[1:3])
+        self.params = self._in_order(description.parameters.named(estimates.values[rows]), values)
+        self.derived: Named = {name: v for name, v in values.items() if name not in self.params}
+        """The derived quantities, by name. Their errors are in `stderr`."""
+        self.stderr = self._in_order(
+            description.parameters.named(estimates.stderr[rows], 0), errors
+        )
+        self.stderr |= errors
+        self.groups: list[Label] = list(description.data.groups)
+        """With `by`, the labels, in the order of the entries of a group's own parameters."""
         self.rss: Each = self._each(estimates.rss)
         self.rmse: Each = self._each(np.sqrt(estimates.rss / estimates.count))
         self.chi2: Each = self._each(estimates.chi2)
@@ -124,6 +68,15 @@ class FitResult(Shown, Generic[Each]):
         self.aic: Each = self._each(estimates.aic)
         self.dof: Each = self._each(estimates.dof)
         self.cost: Each = self._each(estimates.cost)
+
+    def _in_order(self, fitted: Named, others: Named) -> Named:
+        return {name: (fitted | others)[name] for name in self.description.parameters.names}
+
+    def _once(self, name: str, make: Callable[[], Made]) -> Made:
+        if name not in self._made:
+            with np.errstate(all="ignore"):
+                self._made[name] = make()
+        return self._made[name]
 
     def _each(self, column: np.ndarray) -> Each:
         return cast(Each, column[self._rows])
@@ -148,9 +101,20 @@ class FitResult(Shown, Generic[Each]):
         return flags if flags.ndim else bool(flags)
 
     @cached_property
+    def _relative_covariance(self) -> np.ndarray:
+        covariance, arrow = self.estimates.covariance[self._rows], self.description.parameters.arrow
+        if self.estimates.slots is None or arrow is None:
+            return covariance
+        return (
+            blocks.whole(arrow, covariance)
+            if arrow.size <= _LARGEST_WHOLE
+            else np.full((1, 1), np.nan)
+        )
+
+    @cached_property
     def covariance(self) -> np.ndarray:
         """Over the fitted parameters. A variance can be too small or too large for a float."""
-        covariance, unit = self.estimates.covariance[self._rows], self.estimates.unit[self._rows]
+        covariance, unit = self._relative_covariance, self.estimates.unit[self._rows]
         if covariance.shape[-1] < unit.shape[-1]:  # too many parameters to have one
             return covariance
         with np.errstate(all="ignore"):
@@ -160,7 +124,7 @@ class FitResult(Shown, Generic[Each]):
     def correlation(self) -> np.ndarray:
         errors = self.estimates.relative_stderr[self._rows]
         with np.errstate(all="ignore"):
-            return self.estimates.covariance[self._rows] / errors[..., None] / errors[..., None, :]
+            return self._relative_covariance / errors[..., None] / errors[..., None, :]
 
     @property
     def standardized(self) -> Named | None:
@@ -168,28 +132,169 @@ class FitResult(Shown, Generic[Each]):
         named = self.description.parameters.named(self.estimates.point[self._rows])
         return named if self.description.standardize else None
 
-    def critical_value(self, level: float) -> np.ndarray:
+    def critical_value(self, level: float, dof: np.ndarray | None = None) -> np.ndarray:
         """Standard errors within the two-sided `level`: Student's t, if noise is estimated."""
-        from scipy import special
-
-        if not isinstance(level, float) or not 0 < level < 1:
-            raise Error(f"level must lie between 0 and 1, such as 0.95, not {level!r}.", "level")
-        tail, known = (1 + level) / 2, self.description.known_noise
-        return special.ndtri(tail) if known else special.stdtrit(self.dof, tail)
+        known = self.description.known_noise
+        return critical_value(level, None if known else self.dof if dof is None else dof)
 
     def interval(self, level: float = 0.95) -> Intervals:
-        """A (low, high) for each fitted parameter, from its standard error."""
-        values = self.estimates.values[self._rows]
+        """A (low, high) for each fitted, tied and derived quantity, from its standard error."""
+        values, (layout, derived, errors, dof) = self.estimates.values[self._rows], self.quantities
         half = np.expand_dims(self.critical_value(level), -1) * self.estimates.stderr[self._rows]
-        return self.pairs(values - half, values + half)
+        wide = self.critical_value(level, dof) * errors
+        fitted = named_pairs(self.description.layout, values - half, values + half)
+        return fitted | named_pairs(layout, derived - wide, derived + wide)
 
-    def pairs(self, low: np.ndarray, high: np.ndarray) -> Intervals:
-        lows, highs = map(self.description.layout.unflatten, (low, high))
-        return {name: (lows[name], highs[name]) for name in lows}
+    def pairs(self, edges: np.ndarray, derived: Layout | None) -> Intervals:
+        """From (side, parameter and then quantity)."""
+        fitted, others = np.split(edges, [self.description.layout.size], axis=1)
+        return named_pairs(self.description.layout, *fitted) | (
+            named_pairs(derived, *others) if derived else {}
+        )
 
-    def predict(self, x: Any) -> np.ndarray:
-        """The model's values at `x`, which is given as it was to the fit."""
-        return self.problem.predict(self.estimates.point, x)[self._rows]
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return places(self.groups)
+
+    def _group_of(self, x: Any, group: Any) -> np.ndarray | None:
+        """The place of one group, or of each row's; None for all groups, or where there are none."""
+        if not self.groups:
+            if group is not None:
+                raise Error("This fit has no groups. Leave group out, or fit with by.", "group")
+            return None
+        by, (given, form) = self.description.data.by, split_x(x)
+        if group is None and form != "array" and all(name in given for name in by.split(", ")):
+            codes, labels = (
+                read_labels([given[name] for name in by.split(", ")])
+                if np.ndim(given[by.split(", ")[0]])
+                else (0, [given[by]])
+            )
+        elif group is None:
+            return None
+        else:
+            codes, labels = read_labels([group]) if np.ndim(group) else (0, [group])
+        if np.min(codes) < 0:
+            raise Error(f"Row {np.argmin(codes)} (counting from 0) has no {by}.", "group")
+        return np.array([find_group(label, self._places, "group") for label in labels])[codes]
+
+    def part(self, group: int | None = None) -> Part:
+        return Part.of(self.problem, self.estimates, group)
+
+    def _as_joint(self, x: Sequence[np.ndarray] | None, group: np.ndarray) -> np.ndarray:
+        """Predictions for rows of any groups; without `x`, for the fitted ones."""
+        joint, point = self.as_one()
+        data = joint.regression.data
+        columns = data.x if x is None else dict(zip(self.description.variables, x, strict=True))
+        if len(group) != len(next(iter(columns.values()))):
+            raise Error("Give one group, or a label for each row of x.", "group")
+        return joint.predict(point, {**columns, GROUP: group})[0]
+
+    def as_one(self) -> tuple[FitProblem, np.ndarray]:
+        """Its problem and point. Groups that were fitted apart are a joint fit that shares nothing."""
+        if self.description.shared is not None or not self.groups:
+            return self.problem, self.estimates.point
+        arrow = (joint := self.problem.unshared).regression.parameters.arrow
+        assert arrow is not None
+        return joint, arrow.flat(self.estimates.values)[None]
+
+    def predict(self, x: Any, group: Any = None) -> np.ndarray:
+        """The model's values at `x`, which is given as it was to the fit.
+
+        With groups there is a row for each, unless `group` or a column of `x` gives labels.
+        """
+        which, arrow = self._group_of(x, group), self.description.parameters.arrow
+        if not self.groups:
+            return self.problem.predict(self.estimates.point, x)[self._rows]
+        if which is None:
+            points = (
+                self.estimates.point if arrow is None else self.estimates.values[0, arrow.slots]
+            )
+            return self.part(0).problem.predict(points, x)
+        if not which.ndim:
+            return self.part(int(which)).predict(x)
+        one = self.part(0).problem.regression
+        return self._as_joint(one.model.inputs(x, one.data)[0], which)
+
+    @property
+    def fitted(self) -> np.ndarray:
+        data = self.description.data
+        if "samples" in self._made:
+            return self._made["samples"]["fitted"]
+        if data.group is not None:
+            return self._once("fitted", functools.partial(self._as_joint, None, data.group))
+        return self._once(
+            "fitted", lambda: self.predict({n: data.x[n] for n in self.description.variables})
+        )
+
+    def _noise(self, x: Any, part: Part, group: int | None) -> np.ndarray:
+        """The deviation of a new point."""
+        data = (
+            self.description.data
+            if group is None
+            else self.description.data.take(self.description.data.members[group])
+        )
+        size, known = np.sqrt(self.estimates.variance[part.row]), np.isfinite(data.y)
+        if data.sigma is None or not data.sigma.ndim:
+            return size if data.sigma is None else data.sigma
+        [name, *others] = self.description.variables
+        if data.has_sigma or others or data.x[name].shape != data.y.shape:
+            return np.median(data.sigma[known]) * (1 if data.has_sigma else size)
+        places, row = np.unique(np.real(data.x[name]), return_inverse=True)  # weights follow x
+        usual = np.sqrt(np.bincount(row, data.sigma**2) / np.bincount(row))
+        new, shape = part.problem.regression.at(x)
+        return size * np.interp(np.real(new.x[name]), places, usual).reshape(shape)
+
+    def band_of(
+        self, group: int | None, x: Any, level: float, sigma: Any = None, new: bool = False
+    ) -> np.ndarray:
+        """The curve of one group or of the whole fit, and its two edges."""
+        part = self.part(group)
+        noise = sigma if sigma is not None or not new else self._noise(x, part, group)
+        return bands.band(
+            part, x, level, float(self.critical_value(level, self.estimates.dof[part.row])), noise
+        )
+
+    def band(
+        self,
+        x: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        sigma: Any = None,
+        group: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high edges, at `x`, of the band that holds the true curve ("confidence")
+        or a new point ("prediction"). A new point's `sigma` defaults to the data's own noise."""
+        if kind not in ("confidence", "prediction"):
+            raise Error(f"kind must be 'confidence' or 'prediction', not {kind!r}.", "kind")
+        loss, new = self.description.loss, kind == "prediction"
+        if new and loss in CHANCES:
+            raise Error("A new label is 0 or 1, so it has no prediction band.", "kind")
+        if (sigma := sigma if new else None) is not None:
+            if loss == "poisson":
+                raise Error("The poisson loss sets its own noise level. Leave out sigma.", "sigma")
+            if not ((sigma := real_array(sigma, "sigma")) >= 0).all():
+                raise Error("sigma must be a standard deviation, which is not negative.", "sigma")
+        which, one = (
+            self._group_of(x, group),
+            functools.partial(self.band_of, x=x, level=level, sigma=sigma, new=new),
+        )
+        if which is None:
+            rows = range(len(self.groups) or len(self.estimates.dof) * (self._rows != 0))
+            edges = np.stack(list(map(one, rows)), axis=1) if rows else one(None)
+        elif not which.ndim:
+            edges = one(int(which))
+        else:
+            edges = np.empty((3, *self.predict(x, group).shape), self.description.data.y.dtype)
+            model = self.part(0).problem.regression.model
+            columns = dict(
+                zip(model.columns, model.inputs(x, self.description.data)[0], strict=True)
+            )
+            for at in np.unique(which):
+                own = {name: column[which == at] for name, column in columns.items()}
+                edges[:, which == at] = one(
+                    at, x=own, sigma=sigma[which == at] if np.ndim(sigma) else sigma
+                )
+        return edges[1], edges[2]
 
     def __reduce__(self) -> tuple[object, ...]:
         """The saved form, and with it the user's own model, which saving would leave out."""
@@ -203,10 +308,16 @@ class FitResult(Shown, Generic[Each]):
         return self.from_stored, (self.to_record(), self.to_arrays(), problem)
 
     def to_record(self) -> Record:
-        return {"setting": self.description.to_record()}
+        return {
+            "setting": self.description.to_record(),
+            "quantities": self.quantities.layout.to_plain(),
+        }
 
     def to_arrays(self) -> Arrays:
         arrays = storage.prefixed("setting", self.description.to_arrays())
+        arrays |= (
+            {"quantities": np.array(self.quantities[1:])} if self.quantities.values.size else {}
+        )
         return arrays | storage.prefixed("estimates", vars(self.estimates))
 
     @classmethod
@@ -215,8 +326,10 @@ class FitResult(Shown, Generic[Each]):
     ) -> Self:
         description = Description.from_stored(record["setting"], storage.under("setting", arrays))
         estimates = Estimates.from_arrays(storage.under("estimates", arrays), description.count)
-        rest = cls._stored_parts(record, arrays)
-        return cls(description, estimates, problem or description.rebuilt, *rest)
+        rest, quantities = cls._stored_parts(record, arrays), Quantities()
+        if "quantities" in arrays:
+            quantities = Quantities(Layout.from_plain(record["quantities"]), *arrays["quantities"])
+        return cls(description, estimates, quantities, problem or description.rebuilt, *rest)
 
     @staticmethod
     def _stored_parts(record: Record, arrays: Arrays) -> tuple[object, ...]:

@@ -10,14 +10,17 @@ import numpy as np
 
 from gdjax.engine.compiled import meanwhile
 from gdjax.errors import Error
-from gdjax.fitting import starts, uncertainty
+from gdjax.fitting import uncertainty
 from gdjax.fitting.basis import Basis, LinearSystem, is_linear
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.finite import RunsOff, near_the_origin
+from gdjax.fitting.groups.large import lowest_end
 from gdjax.fitting.guessing.elite import Tries
 from gdjax.fitting.lowest import lowest_ends
+from gdjax.fitting.outset import Outset, find_starts, second_try
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.residuals import Rows
+from gdjax.fitting.usual import in_usual_form
 from gdjax.methods.base import Stop
 from gdjax.search import certify
 from gdjax.search.findings import Findings
@@ -25,6 +28,7 @@ from gdjax.search.plan import Plan
 from gdjax.search.result import Result
 
 _SHOWN_ERRORS = 5  # standard errors, within which figures show the cost
+_SAME = 1.02  # times a cost; a robust loss settles its threshold only so finely
 _EXACT = 1e-9  # of a parameter's size; a smaller error is rounding
 
 
@@ -81,7 +85,7 @@ def _with_evidence(findings: Findings, problem: FitProblem, tries: Tries | None)
 
 
 def descend_from(
-    problem: FitProblem, outset: starts.Outset, cells: range = range(1), swept: int = 1
+    problem: FitProblem, outset: Outset, cells: range = range(1), swept: int = 1
 ) -> Solution:
     """In a sweep, for some `cells` of the `swept` options."""
     working, findings, (points, setup, tries) = problem.working, None, outset
@@ -91,8 +95,13 @@ def descend_from(
         if not problem.keeps_runs:
             x, status, errors = lowest_ends(runner, working, points, plan.choice.automatic)
             x[status == Stop.NON_FINITE], success = np.nan, status == Stop.CONVERGED
+        elif working.arrow and plan.choice.name == "lm":
+            x, status, errors = lowest_end(problem, runner, working.arrow, points[0])
+            success, flat = status == Stop.CONVERGED, errors.undetermined.any(axis=1)
+            cost = plan.problem.in_users_measure(errors.moments.cost)
+            findings = Findings.of_point(x, cost, status, flat).with_effort(certain=False)
         else:
-            findings = plan.search(runner, cells, RunsOff(working))
+            findings = plan.search(runner, cells, None if working.arrow else RunsOff(working))
             if swept == 1:  # the plainest fit is the first start
                 findings = findings.with_earliest_best()
             findings = _with_evidence(findings, problem, tries)
@@ -113,8 +122,43 @@ def descend_from(
 def _prepare_checks(problem: FitProblem) -> list[Callable[[], None]]:
     """What follows a search for starts is compiled during it."""
     runner = problem.working.runner(problem.hardware(False))
-    checks = (functools.partial(check.prepare, runner) for check in (certify, uncertainty))
+    checks = (
+        functools.partial(check.prepare, runner)
+        for check in (certify, uncertainty)[bool(problem.working.arrow) :]
+    )
     return [runner.prepare_descent, *checks] * (problem.automatic and problem.keeps_runs)
+
+
+def _merged(first: Solution, cells: np.ndarray, second: Solution, better: np.ndarray) -> Solution:
+    if len(first.estimates.cost) == 1:
+        return second if better[0] else first
+    return Solution(first.estimates.with_rows(cells[better], second.estimates, better))
+
+
+def _tried_again(problem: FitProblem, first: Solution) -> Solution:
+    old, regression = first.estimates, problem.regression
+    failed = np.flatnonzero(~old.success)
+    failed = failed[regression.observations.of_cells(failed).sound(regression.size)]
+    if not failed.size or (again := second_try(problem, failed)) is None:
+        return first
+    new = (second := descend_from(again, find_starts(again))).estimates
+    better = new.success | (old.status[failed] == Stop.NON_FINITE)
+    return _merged(first, failed, second, better & ~(new.cost > old.cost[failed]))
+
+
+def _in_usual_form(problem: FitProblem, first: Solution) -> Solution:
+    """A descent may have led two peaks past each other."""
+    old = first.estimates
+    if (points := in_usual_form(problem, old.values)) is old.values or not problem.automatic:
+        return first
+    if not (cells := np.flatnonzero(old.success & (points != old.values).any(axis=1))).size:
+        return first
+    again = problem.from_points(cells, points[cells])
+    new = (second := descend_from(again, find_starts(again))).estimates
+    exact = problem.regression.exact[cells] * problem.regression.level[cells] ** 2
+    return _merged(
+        first, cells, second, new.success & (new.cost <= old.cost[cells] * _SAME + exact)
+    )
 
 
 def solve(problem: FitProblem) -> Solution:
@@ -122,16 +166,11 @@ def solve(problem: FitProblem) -> Solution:
         if problem.basis is not None and problem.direct:
             return _directly(problem, problem.basis)
         with meanwhile(*_prepare_checks(problem)):
-            found = starts.find_starts(problem)
-        first = descend_from(problem, found)
-        old, regression = first.estimates, problem.regression
-        failed = np.flatnonzero(~old.success)
-        failed = failed[regression.observations.of_cells(failed).sound(regression.size)]
-        if not failed.size or (again := starts.second_try(problem, failed)) is None:
-            return first
-        new = (second := descend_from(again, starts.find_starts(again))).estimates
-        better = new.success | (old.status[failed] == Stop.NON_FINITE)
-        better &= ~(new.cost > old.cost[failed])
-        if regression.cells == 1:
-            return second if better[0] else first
-        return Solution(old.with_rows(failed[better], new, better))
+            found = find_starts(problem)
+        return _in_usual_form(problem, _tried_again(problem, descend_from(problem, found)))
+
+
+def solve_apart(pooled: FitProblem) -> Estimates:
+    return Estimates.gathered(
+        [(groups, solve(cells).estimates) for groups, cells in pooled.apart()]
+    )

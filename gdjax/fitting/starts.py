@@ -1,8 +1,7 @@
-"""Where a fit's descents begin: the guess, zeros for a convex fit, or what a search turns up."""
+"""Starts for one model: the guess, zeros for a convex fit, or what a search turns up."""
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,32 +10,21 @@ from gdjax.errors import Error
 from gdjax.fitting import robust
 from gdjax.fitting.basis import is_linear
 from gdjax.fitting.guessing.elite import Tries, explore, refine
-from gdjax.fitting.guessing.explorer import FEW_DRAWS, Explorer, Scored
+from gdjax.fitting.guessing.explorer import Explorer, Scored
 from gdjax.fitting.guessing.hints import Hints
 from gdjax.fitting.guessing.plainest import plainest
+from gdjax.fitting.peaks.search import find_spectrum, start_at
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.regression import Regression, typed
 from gdjax.fitting.residuals import Residuals, Rows, with_rows
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.problem.cells import PerCell, every_cell
-from gdjax.problem.layout import by_label
-from gdjax.problem.objective import Setup
-from gdjax.problem.problem import check_inside, flatten_given, is_count
-from gdjax.problem.region import read_region
 
 _MOST_ROWS = 2000  # a search looks at a sample of larger data
 _FEWEST_NEAR = 10  # rows of that sample around a guessed position
-_RIVAL = 10  # in chi-square; a fit within it may yet win on all rows, or earn a note
+RIVAL = 10  # in chi-square; a fit within it may yet win on all rows, or earn a note
 _MOST_REFINED, _COSTLY = 3, 100_000  # fits that are tried on all rows; from so many values, one
 _MEDIAN_WINDOW = 5  # rows, of which two may be wild
-_MOST_SCALED = 64  # starts that help to set a robust loss's threshold
-_SECOND_STEPS = 1000  # a valley that a plain descent could not finish is a long one
-
-
-class Outset(NamedTuple):
-    points: np.ndarray  # (cell, start, parameter)
-    setup: Setup  # with the threshold that a robust loss takes
-    tries: Tries | None  # behind the first start, if the starts come from a search
 
 
 def _rows_near_guesses(regression: Regression) -> np.ndarray:
@@ -92,7 +80,7 @@ def _rivals(explorer: Explorer, found: Scored, count: int) -> tuple[np.ndarray, 
     """One cell's best fit and those that might rival it, and which of them are its equals."""
     points, [costs] = found
     equal, freedom = costs == costs[0], max(1, count - len(points.T))
-    close = costs <= costs[0] * (1 + _RIVAL / freedom)
+    close = costs <= costs[0] * (1 + RIVAL / freedom)
     close &= equal | (costs > 2 * explorer.regression.exact)
     # The last descents know no handicap, so a rival that lost by one must not enter them.
     handicap = explorer.prior.handicap(points[0], explorer.searched)
@@ -136,82 +124,44 @@ def candidates(
     return np.concatenate(found, axis=1), tries
 
 
-def _explorer(problem: FitProblem, regression: Regression) -> Explorer:
+def explorer_of(problem: FitProblem, regression: Regression) -> Explorer:
     hardware = problem.hardware(True, regression.cells > 1)
     return Explorer.of(regression, hardware, problem.region, problem.scale, problem.options)
 
 
-def _chosen(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
+def _is_trimmed(problem: FitProblem) -> bool:
+    working = problem.working
+    small = working.size <= LARGEST_DENSE and not working.arrow
+    return working.likelihood.name == "cauchy" and not problem.first_order and small
+
+
+def needs_search(problem: FitProblem) -> bool:
+    working, likelihood = problem.working, problem.working.likelihood
+    if not np.isnan(working.parameters.guess).any() and problem.options.starts != "auto":
+        return False
+    convex = is_linear(working) and (likelihood.logit or not likelihood.deviance)
+    return not convex or _is_trimmed(problem)
+
+
+def chosen(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
     """The starts, if none are asked for."""
-    working, parameters = problem.working, problem.working.parameters
-    likelihood, guess, large = working.likelihood, parameters.guess, working.size > LARGEST_DENSE
-    if (complete := not np.isnan(guess).any()) and problem.options.starts != "auto":
-        return guess[:, None], None
-    trimmed = likelihood.name == "cauchy" and not problem.first_order and not large
-    if is_linear(working) and (likelihood.logit or not likelihood.deviance) and not trimmed:
-        return parameters.guess_or(0)[:, None], None
-    if large:
+    working, guess = problem.working, problem.working.parameters.guess
+    if not needs_search(problem):
+        return working.parameters.guess_or(0)[:, None], None
+    complete = not np.isnan(guess).any()
+    if working.has_peaks:
+        if complete:  # and yet a search was asked for
+            working = working.of_cells(np.arange(1), guess * np.nan)
+        values = find_spectrum(working, (working.sign_of_peaks,), problem.hardware(False))[0]
+        return np.concatenate([start_at(working, values)] + [guess[:, None]] * complete, 1), None
+    if working.size > LARGEST_DENSE:
         raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")
-    explorer = _explorer(problem, searched_rows(working, problem.options.seed))
+    explorer = explorer_of(problem, searched_rows(working, problem.options.seed))
     if problem.first_order:  # the descent is left to the method that was asked for
         return explorer.promising(explorer.few_draws(), np.arange(working.cells), 2)[:, :1], None
-    whole = _explorer(problem, working) if explorer.regression.count < working.count else None
+    whole = explorer_of(problem, working) if explorer.regression.count < working.count else None
     first, tries = candidates(explorer, whole, working)
     found = [first]
-    if trimmed:
+    if _is_trimmed(problem):
         found.append(robust.trimmed_fits(explorer, first[:, :1]))
     return np.concatenate(found + [guess[:, None]] * complete, axis=1), tries
-
-
-def _asked(problem: FitProblem) -> np.ndarray:
-    working, asked, seed = problem.working, problem.options.starts, problem.options.seed
-    parameters, users = working.parameters, problem.regression.parameters
-    if not is_count(asked):
-        points = flatten_given(users.layout, by_label(asked), "starts", 1)
-        check_inside(points, (users.low, users.high), users.layout, "starts")
-        return parameters.points(points)
-    anchor, limits = parameters.guess_or(0), (parameters.low, parameters.high)
-    around = anchor + [[-2], [2]] * working.units(anchor)
-    region = read_region(problem.region, problem.scale, parameters.layout, limits, around, True)
-    if not region.guessed.any() or is_linear(working):
-        points = region.draw(seed, 0, asked)
-    else:
-        explorer, cells = _explorer(problem, searched_rows(working, seed)), np.arange(1)
-        draws = explorer.fresh(cells, max(FEW_DRAWS, 4 * asked))
-        [points] = explorer.promising(draws, cells, asked)
-    if not np.isnan(parameters.guess).any():
-        points[0] = parameters.guess
-    return points
-
-
-def find_starts(problem: FitProblem) -> Outset:
-    working, options, setup = problem.working, problem.options, problem.working.setup
-    asked = not isinstance(options.starts, str | None)
-    points, tries = (_asked(problem)[None], None) if asked else _chosen(problem)
-    points = points.astype(float, copy=False)
-    if working.likelihood.threshold and not working.known_noise:
-        hardware = problem.hardware(working.cells > 1, working.cells > 1)
-        setup, moved = robust.with_threshold(working, points[:, :_MOST_SCALED], hardware)
-        if not problem.first_order and not options.record:
-            points = np.concatenate([moved, points[:, _MOST_SCALED:]], axis=1)
-    return Outset(points, setup, tries)
-
-
-def second_try(problem: FitProblem, cells: np.ndarray) -> FitProblem | None:
-    """These cells, from where their guesses lead if the linear parameters are solved for.
-
-    That path avoids the plateaus and endless valleys on which a plain descent can end.
-    """
-    options, regression = problem.options, problem.regression
-    plain = problem.automatic and options.starts is None and options.max_steps is None
-    if not plain or problem.basis is not None or regression.size > LARGEST_DENSE:
-        return None
-    some = regression.of_cells(cells, guess := regression.parameters.guess[cells])
-    explorer = _explorer(replace(problem, region=None, scale=None), some)
-    objective, start = explorer.runner.objective, np.nan_to_num(guess)
-    lacking = np.isnan(np.delete(guess, objective.projected, axis=1)).any()
-    if lacking or not objective.projected + objective.geometric:
-        return None
-    moved = explorer.run(start[:, None], np.arange(len(cells)), _SECOND_STEPS)[0][:, 0]
-    moved = np.where(np.isfinite(moved), moved, start)
-    return replace(problem, regression=regression.of_cells(cells, moved))

@@ -47,7 +47,12 @@ def _by_swaps(fit: FitResult, linear: tuple[int, ...]) -> list[np.ndarray]:
 def find_twins(fit: FitResult, findings: Findings) -> np.ndarray:
     """(twin, parameter). Beside swaps, any other isolated minimum of the search that ties."""
     layout = fit.description.layout
-    if not fit.success or fit.description.in_basis:
+    if (
+        not fit.success
+        or fit.description.in_basis
+        or fit.groups
+        or fit.problem.regression.has_peaks
+    ):
         return np.empty((0, layout.size))
     regression = fit.problem.regression
     linear = linear_parameters(regression.objective.program, layout)

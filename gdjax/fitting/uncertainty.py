@@ -9,18 +9,20 @@ import numpy as np
 from jax import Array
 
 from gdjax.engine.evaluate import apply
+from gdjax.fitting.groups import blocks
+from gdjax.fitting.groups.blocks import UNSEEN
 from gdjax.fitting.likelihoods import Terms
-from gdjax.fitting.residuals import Residuals, Rows, gram
+from gdjax.fitting.residuals import Residuals, Rows
 from gdjax.methods.base import Numbers, default_tol
 from gdjax.methods.choice import LARGEST_DENSE
+from gdjax.methods.forms import Arrow
 from gdjax.methods.linalg import diagonal, inverse, restrict, sums
 from gdjax.problem.objective import Setup
 from gdjax.search.runner import Runner
 
 NUMBERS_AT_ONCE = 1 << 24  # of Jacobians or resamplings: some hundred megabytes
 DOUBTFUL = 1e-6  # a smaller pivot leaves the normal equations with too few digits
-UNSEEN = 1e-5  # a smaller part in a direction is rounding
-_LARGEST_COVARIANCE = 10 * LARGEST_DENSE  # parameters; 32 MB
+LARGEST_COVARIANCE = 10 * LARGEST_DENSE  # parameters; 32 MB
 _PINNED = 1e-3  # of its variance is left to a parameter that a prediction of zero holds
 
 
@@ -85,7 +87,7 @@ def _measure(objective: Residuals, x: Array, setup: Setup) -> tuple[Moments, _In
     misfit = output = objective.output(x, setup)
     if likelihood.deviance:
         misfit = (jax.lax.logistic(output) if likelihood.logit else output) - rows.y
-        misfit *= rows.weight > 0
+        misfit *= (rows.weight > 0) * rows.precision
     cost, _, weight = terms = objective.terms(output, rows)
     slope, bend, kept, count = misfit, jnp.ones_like(misfit), one, objective.counted(rows) * one
     if likelihood.threshold:  # Huber's (1981) estimate for an M-estimator
@@ -94,17 +96,19 @@ def _measure(objective: Residuals, x: Array, setup: Setup) -> tuple[Moments, _In
             lambda z: likelihood.terms(z, 0 * z, rows.threshold)[1] / 2, (slope,), (bend,)
         )
     parts, neighbours = squares(misfit, rows, sums)
+    if objective.orthogonal:
+        parts[2] = squares(objective.vertical(x, setup), rows, sums)[0][2]
     parts += [rows.weight * slope**2, rows.weight * bend, cost]
     near = 8 * jnp.finfo(x.dtype).eps * jnp.abs(x)
     free = ~((x - setup.low <= near) | (setup.high - x <= near))
-    if objective.size > _LARGEST_COVARIANCE:
+    if objective.width > LARGEST_COVARIANCE:
         totals, found = sums(parts), _Information(jnp.full((1, 1), jnp.nan, x.dtype), free)
     else:
         columns, weight = objective.columns(x, setup), weight * _worth(objective, terms, rows)
-        matrix, _, totals = gram(columns, weight, misfit, parts)
+        matrix, _, totals = objective.gram(columns, weight, misfit, parts, rows)
         found = _Information(matrix, free)
         if likelihood.deviance and not likelihood.logit:
-            pulls, observed = jnp.asarray(columns) ** 2, objective.hessian(x, setup)[2] * count
+            pulls, observed = jnp.asarray(columns) ** 2, objective.observed(x, setup) * count
             at_wall = pulls @ jnp.where(likelihood.allows(output), 0, weight)
             found = _Information(matrix, free, observed, at_wall, pulls @ jnp.minimum(weight, 1))
     return Moments(*totals, neighbours, count, kept, 1 / jnp.max(rows.precision)), found  # type: ignore[call-arg]
@@ -177,9 +181,25 @@ def is_unseen(blind: np.ndarray) -> np.ndarray:
     return np.linalg.norm(blind, axis=-2) > UNSEEN
 
 
+def _in_blocks(arrow: Arrow, found: _Information, least: float) -> tuple[np.ndarray, ...]:
+    """One joint fit's `Errors` after the moments, with a factor in place of the unit."""
+    matrix = np.nan_to_num(np.asarray(found.matrix, float), posinf=0, neginf=0)
+    own = np.bincount(arrow.slots.ravel(), np.diagonal(matrix, axis1=1, axis2=2).ravel())
+    free = np.asarray(found.free)
+    factor = np.where(own > 0, own, 1) ** -0.5
+    table = (factor * free)[arrow.slots]
+    table = table[:, :, None] * table[:, None]
+    inverted, unseen, values = blocks.inverted(arrow, matrix * table, least)
+    rank, pivot = np.sum(values > least), np.append(np.sort(values), 1)[np.sum(~free)]
+    if found.observed is not None and np.isfinite(found.observed).all():
+        observed, _, values = blocks.inverted(arrow, np.asarray(found.observed) * table, least)
+        inverted = observed if np.sum(values > DOUBTFUL) == free.sum() else inverted
+    return free, inverted, pivot, factor, arrow.flat(unseen) & free, rank
+
+
 def prepare(runner: Runner[Residuals]) -> None:
     function = _measure_and_invert if runner.hardware.many_cells else _measure
-    runner.prepare(function, runner.objective.size)
+    runner.prepare(function, runner.objective.width)
 
 
 def estimate(
@@ -187,6 +207,14 @@ def estimate(
 ) -> Errors:
     objective, size = runner.objective, runner.objective.size
     unit = np.array(np.broadcast_to(unit, x.shape), objective.dtype).astype(float, copy=False)
+    if isinstance(arrow := objective.form, Arrow):
+        moments, information = runner.evaluate(_measure, x, unit, cell, objective.width)
+        if not np.isfinite(information.matrix).all() and np.isfinite(moments.cost).all():
+            moments, information = runner.on_differences().evaluate(_measure, x, unit, cell)
+        one = jax.tree.map(lambda rows: rows[0], information)
+        parts = (np.array([part]) for part in _in_blocks(arrow, one, resolved(objective)))
+        errors = Errors(jax.tree.map(np.float64, moments), *parts)
+        return errors._replace(unit=unit * errors.unit)
     if runner.hardware.many_cells:
         found = runner.evaluate(_measure_and_invert, x, unit, cell, size)
     else:  # the inverse is the same for every model, and is not compiled again

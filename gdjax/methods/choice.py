@@ -7,6 +7,7 @@ from typing import Any
 from gdjax.errors import Error, suggest
 from gdjax.methods.base import Method
 from gdjax.methods.bfgs import BFGS
+from gdjax.methods.forms import Arrow
 from gdjax.methods.lbfgs import LBFGS
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.methods.newton import Newton
@@ -87,6 +88,8 @@ def choose(
         built = optimizers.named(name, settings, layout, dtype, bounded, max_steps)
         return ChosenMethod(*built, name, False)
     refuse_settings(method, learning_rate)
+    if isinstance(form := getattr(objective, "form", None), Arrow) and name in ("auto", "lm"):
+        return ChosenMethod(LevenbergMarquardt(bounded, form=form), (), "lm", name == "auto")
     if automatic := name == "auto":
         name = "lbfgs" if layout.size > LARGEST_DENSE else "lm" if fitting else "bfgs"
     if name == "lm" and not fitting:

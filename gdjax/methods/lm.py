@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from gdjax.methods.linalg import diagonal, dot, restrict, solve
+from gdjax.methods.linalg import dot
 from gdjax.methods.trust_region import Quadratic, Trust, TrustRegion
 from gdjax.problem.objective import Need, Setup
 
@@ -71,13 +71,12 @@ class LevenbergMarquardt(TrustRegion[Damping]):
         eased = jnp.where(gain > 0, jnp.maximum(_MOST_EASING, 1 - (2 * gain - 1) ** 3), 1)
         amount = jnp.maximum(region.amount * jnp.where(gain == 0, region.rise, eased), 8 * eps)
         rise = jnp.where(gain == 0, 2 * region.rise, 2)
-        own = diagonal(model.matrix)
+        own = self.form.diagonal(model.matrix)
         weights = jnp.maximum(own, jnp.where(gain == 0, 1, 0.5) * region.weights)
         if self.structured:
             weights = jnp.where(setup.method[0], own * eps * jnp.maximum(8 / amount, 1), weights)
         free &= weights > 0
-        damped = model.matrix + jnp.eye(len(own), dtype=own.dtype) * (amount * weights)
-        step, pivots = solve(restrict(damped, free), jnp.where(free, -model.gradient, 0))
+        step, pivots = self.form.solve(model.matrix, amount * weights, free, -model.gradient)
         # Rounding can leave J'WJ short of definite. A zero promise then calls for more damping.
         definite = jnp.all(pivots > 0)
         step = jnp.where(definite, step, jnp.where(free, model.gradient / weights, 0) * eps**0.5)

@@ -1,7 +1,8 @@
 """Steps on a quadratic model that is trusted only so far, shared by `newton` and `lm`."""
 
+import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, resolution, runaway
-from gdjax.methods.linalg import dot, times
+from gdjax.methods.forms import Dense, Form
+from gdjax.methods.linalg import dot
 from gdjax.problem.objective import Expansion, Setup
 
 Extent = TypeVar("Extent")
@@ -39,6 +41,8 @@ class Trust(NamedTuple, Generic[Extent]):
 class TrustRegion(Method[Trust], Generic[Extent]):
     """Accept a step that gains a part of what the model promised, and resize by that ratio."""
 
+    form: Form = field(default=Dense(), kw_only=True)
+
     patches: ClassVar[bool] = True  # NaN derivatives call for differences, not a shorter step
 
     @abstractmethod
@@ -60,9 +64,12 @@ class TrustRegion(Method[Trust], Generic[Extent]):
         """Whether a step to the model's minimum shows convergence."""
         return jnp.all(jnp.abs(step) <= tol * size)
 
+    def state_size(self, size: int) -> int:
+        return math.prod(self.form.shape(size))
+
     def init(self, start: Array, setup: Setup) -> Trust:
-        matrix = jnp.zeros((start.size, start.size), start.dtype)
-        return Trust(matrix[0], matrix, None, matrix[0], matrix[0, 0], self.first_region(start))
+        matrix, zero = jnp.zeros(self.form.shape(start.size), start.dtype), jnp.zeros_like(start)
+        return Trust(zero, matrix, None, zero, zero[0], self.first_region(start))
 
     def step(self, found: Expansion, run: Run, trust: Trust, setup: Setup) -> tuple[Run, Trust]:
         cost, gradient, matrix, moved, scale = found
@@ -84,7 +91,7 @@ class TrustRegion(Method[Trust], Generic[Extent]):
         free = self.free(model.x, model.gradient, setup)
         step, region, whole = self.propose(model, free, trust.region, gain, setup)
         trial, move = self.moved(model.x, step, setup)
-        promised = -dot(move, model.gradient + times(model.matrix, move) / 2)
+        promised = -dot(move, model.gradient + self.form.times(model.matrix, move) / 2)
 
         size = jnp.where(setup.unit > 0, resolution(model.x / setup.unit, 1, self.floor), 0)
         small = self.is_small(step, model, size, setup.tol)

@@ -1,29 +1,31 @@
 """Formulas: parsed against a fixed list of functions and operators, and never run as Python."""
 
 import functools
+import inspect
 import math
 import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from gdjax.errors import Error, suggest
+from gdjax.problem import special
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 100
 Operation = Callable[..., Any]  # on the user's numbers and arrays
 
 
-def _special(name: str) -> Operation:
+def _of_jax(name: str) -> Operation:
     def call(*values: Array) -> Array:
-        from jax.scipy import special  # slow to import, and seldom needed
+        import jax.scipy.special  # slow to import, and seldom needed
 
-        return getattr(special, name)(*values)
+        return getattr(jax.scipy.special, name)(*values)
 
     return call
 
@@ -36,7 +38,12 @@ _UNARY = (
 _BINARY = "minimum", "maximum", "arctan2", "atan2", "hypot"
 FUNCTIONS: dict[str, tuple[int, Operation]] = {
     **{name: (1, getattr(jnp, name)) for name in _UNARY.split()},
-    **{name: (1, _special(name)) for name in ("erf", "erfc", "gamma", "gammaln", "expit", "i0")},
+    **{
+        name: (1, _of_jax(name))
+        for name in ["erf", "erfc", "erfcx", "gamma", "gammaln", "expit", "i0"]
+    },
+    **{name: (1, getattr(special, name)) for name in ("wofz", "lambertw", "j0", "j1")},
+    **{"gammainc": (2, _of_jax("gammainc")), "voigt": (3, special.voigt)},
     **{name: (2, getattr(jnp, name)) for name in _BINARY},
     **{"ln": (1, jnp.log), "min": (2, jnp.minimum), "max": (2, jnp.maximum)},
     "where": (3, lambda condition, yes, no: jnp.where(condition != 0, yes, no)),
@@ -61,12 +68,28 @@ _OPERATORS: dict[str, tuple[int, Operation]] = {
 MAX_INDEX = 1_000_000
 _SIGN_BINDING = 4  # -x**2 is -(x**2)
 _TYPOGRAPHY = str.maketrans({"−": "-", "×": "*", "·": "*", "²": "^2 ", "³": "^3 ", "π": "pi"})
+_TYPOGRAPHY |= str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?j?)"
+    r"""|(?P<label>(?<=\[)\s*(?:'.*?'|".*?")(?=\s*\]))"""
     r"|(?P<name>[^\W\d]\w*)|(?P<sign>\*\*|[<>=!]=|\S)"
 )
 
-Instruction = str | float | complex | tuple[int, Operation]
+
+class OfGroup(NamedTuple):
+    """As in ec50['A']."""
+
+    name: str
+    label: str
+
+
+Instruction = str | float | complex | OfGroup | tuple[int, Operation]
+Functions = tuple[tuple[str, Operation], ...]  # more of them, by name
+
+
+def as_typed(label: object) -> str:
+    """A group's label, as it reads in a formula."""
+    return str(label).translate(_TYPOGRAPHY).strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,24 +100,29 @@ class Formula:
     names: tuple[str, ...]
     postfix: tuple[Instruction, ...]
     lengths: Mapping[str, int]  # the least that the indexed names can have
+    calls: tuple[str, ...] = ()  # of the further functions that it was parsed with
 
-    def __call__(self, values: Mapping[str, Any]) -> Any:
+    def __call__(self, values: Mapping[Any, Any]) -> Any:
+        """`values` go by name, and by `OfGroup` where the formula has labels."""
         stack: list[Any] = []
         with np.errstate(all="ignore"):
             for item in self.postfix:
-                if isinstance(item, tuple):
+                if isinstance(item, str | OfGroup):
+                    stack.append(values[item])
+                elif isinstance(item, tuple):
                     count, function = item
                     stack[-count:] = [function(*stack[-count:])]
                 else:
-                    stack.append(values[item] if isinstance(item, str) else np.asarray(item)[()])
+                    stack.append(np.asarray(item)[()])
         return stack[0]
 
 
 class _Parser:
     """Precedence climbing, from tokens to postfix."""
 
-    def __init__(self, text: str, key: str) -> None:
+    def __init__(self, text: str, key: str, functions: Functions) -> None:
         self.text, self.key = text.translate(_TYPOGRAPHY), key
+        self.functions, self.calls = dict(functions), list[str]()
         self.tokens = list(_TOKEN.finditer(self.text))
         self.at = 0
         self.postfix: list[Instruction] = []
@@ -124,6 +152,8 @@ class _Parser:
             self.fail("'=' is not allowed. Give only the right-hand side.")
         if found == ".":
             self.fail("'.' is not allowed. Write exp(x), without a module's name.")
+        if found == "[":
+            self.fail("an index is a number, or a group's label in quotes, as in k['A'].")
         if found == "(" or found[:1].isalnum():
             self.fail(f"an operator is missing before {found!r}. Write 2*x, not 2x.")
         self.fail(f"{found!r} is not allowed here." if found else f"a {sign!r} is missing.")
@@ -157,6 +187,11 @@ class _Parser:
         elif kind == "name":
             self.postfix.append(math.pi if token == "pi" else token)
             self.at += 1
+            if self.peek() == "[" and self.peek(1) and self.tokens[self.at + 1]["label"]:
+                if self.key != "derived":
+                    self.fail("a group's label can stand only in a derived quantity.")
+                self.postfix[-1] = OfGroup(token, self.peek(1).strip()[1:-1].strip())
+                self.at += 3
             while self.peek() == "[" and self.peek(1).isdecimal() and self.peek(2) == "]":
                 index = int(self.peek(1)[:18])
                 if index >= MAX_INDEX:
@@ -168,27 +203,35 @@ class _Parser:
             self.fail(f"a number or a name is missing{f' before {token!r}' if token else ''}.")
 
     def call(self, name: str, depth: int) -> None:
-        if name not in FUNCTIONS:
-            self.fail(f"{name!r} is no function (a product needs a *). {suggest(name, FUNCTIONS)}")
+        if name not in (known := [*FUNCTIONS, *self.functions]):
+            self.fail(f"{name!r} is no function (a product needs a *). {suggest(name, known)}")
         self.at += 2
         count = 0
         while not count or self.accept(","):
             self.expression(0, depth + 1)
             count += 1
-        if count != FUNCTIONS[name][0]:
-            self.fail(f"{name} takes {FUNCTIONS[name][0]} argument(s), not {count}.")
+        wanted, function = FUNCTIONS.get(name) or (count, self.functions[name])
+        if count != wanted:
+            self.fail(f"{name} takes {wanted} argument(s), not {count}.")
+        if name not in FUNCTIONS:
+            self.calls.append(name)
+            try:
+                (signature := inspect.signature(function)).bind(*range(count))
+            except TypeError:
+                self.fail(f"{name} takes {', '.join(signature.parameters)}, not {count} values.")
         self.expect(")")
-        self.postfix.append(FUNCTIONS[name])
+        self.postfix.append((count, function))
 
 
 @functools.lru_cache(maxsize=256)
-def parse(text: str, key: str) -> Formula:
+def parse(text: str, key: str, functions: Functions = ()) -> Formula:
     """Parse the formula that was given as the argument `key`."""
     if len(text) > MAX_LENGTH:
         cause = f"The formula has {len(text):,} characters, past the limit of {MAX_LENGTH:,}."
         raise Error(f"{cause} Write it as a Python function over arrays.", key)
-    parser = _Parser(text, key)
+    parser = _Parser(text, key, functions)
     parser.expression(0, 0)
     parser.expect("")
-    names = dict.fromkeys(item for item in parser.postfix if isinstance(item, str))
-    return Formula(text, tuple(names), tuple(parser.postfix), parser.lengths)
+    named = (item.name if isinstance(item, OfGroup) else item for item in parser.postfix)
+    names = dict.fromkeys(item for item in named if isinstance(item, str))
+    return Formula(text, tuple(names), tuple(parser.postfix), parser.lengths, tuple(parser.calls))

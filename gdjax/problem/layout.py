@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -66,6 +66,8 @@ class Layout:
     paths: tuple[Path, ...]
     shapes: tuple[tuple[int, ...], ...]
     tree: Any  # a JAX treedef; None for a plain dict by name, which keeps the user's order
+    # Names for the entries along the first axis of some leaves. No program depends on them.
+    labels: Mapping[int, Sequence[object]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def by_name(cls, shapes: Mapping[str, tuple[int, ...]]) -> "Layout":
@@ -99,12 +101,23 @@ class Layout:
         """The label of one entry of the flat vector."""
         leaf = next(at for at, part in enumerate(self.slices) if index < part.stop)
         entry = np.unravel_index(index - self.slices[leaf].start, self.shapes[leaf])
-        return label((*self.paths[leaf], *map(int, entry)))
+        return self._name(leaf, tuple(map(int, entry)))
+
+    def _name(self, leaf: int, entry: tuple[int, ...]) -> str:
+        if leaf not in self.labels:
+            return label((*self.paths[leaf], *entry))
+        group = f"{label(self.paths[leaf])}[{str(self.labels[leaf][entry[0]])!r}]"
+        return label((group, *entry[1:]))
 
     @property
     def names(self) -> list[str]:
-        leaves = zip(self.paths, self.shapes, strict=True)
-        return [label((*path, *entry)) for path, shape in leaves for entry in np.ndindex(shape)]
+        leaves = enumerate(self.shapes)
+        return [self._name(leaf, entry) for leaf, shape in leaves for entry in np.ndindex(shape)]
+
+    @property
+    def leaves_by_name(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that `by_name` was given."""
+        return {str(path[0]): shape for path, shape in zip(self.paths, self.shapes, strict=True)}
 
     def split(self, flat: Any) -> list[Any]:
         """The leaves of one flat vector, or of a stack of them."""
@@ -170,7 +183,8 @@ class Layout:
             return {"dict": [[path_of(keys)[0], describe(child)] for keys, child in fields]}
 
         tree = None if self.tree is None else describe(self.assemble(range(len(self.paths))))
-        return {"paths": self.paths, "shapes": self.shapes, "tree": tree}
+        labels = {"labels": list(self.labels.items())} if self.labels else {}
+        return {"paths": self.paths, "shapes": self.shapes, "tree": tree, **labels}
 
     @classmethod
     def from_plain(cls, plain: Record) -> "Layout":
@@ -183,7 +197,8 @@ class Layout:
             return (list if kind == "list" else tuple)(map(build, items))
 
         tree = None if plain["tree"] is None else jax.tree.structure(build(plain["tree"]))
-        return cls(tuple(map(tuple, plain["paths"])), tuple(map(tuple, plain["shapes"])), tree)
+        paths, shapes = (tuple(map(tuple, plain[key])) for key in ("paths", "shapes"))
+        return cls(paths, shapes, tree, dict(plain.get("labels", ())))
 
 
 class _Fields(dict[Any, Any]):

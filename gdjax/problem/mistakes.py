@@ -1,6 +1,7 @@
 """Mistakes inside a user's function, told with the user's line and the mend."""
 
 import linecache
+import operator
 import sysconfig
 import traceback
 from collections.abc import Sequence
@@ -54,6 +55,10 @@ def explain(failure: Exception, what: str) -> Error:
     if "_EquinoxRuntimeError" in text:
         cause = text.split("_EquinoxRuntimeError:")[-1].strip().splitlines()[0]
         text = f"{cause} Pass throw=False to the solver, so that only that run fails."
+    elif "Indexer must have integer" in text and what == "model":
+        text += " A column of whole numbers can be an index, if x is a dict of columns."
+    elif "array is 0-dimensional" in text and what == "model":
+        text += " A parameter is an array if its guess is one."
     elif "array is 0-dimensional" in text:
         text += " One pair of bounds alone means a scalar x: give x0, or a pair a parameter."
     elif "Traceback (most recent call last)" in text:  # from a callback, with all its frames
@@ -94,8 +99,8 @@ def _index_arithmetic(equation: JaxprEqn, known: list[np.ndarray | None]) -> np.
     match name:
         case "lt":
             return values[0] < values[1]
-        case "add":
-            return np.asarray(values[0] + values[1])
+        case "add" | "sub" | "mul":
+            return np.asarray(getattr(operator, name)(*values))
         case "select_n" if len(values) == 3:
             return np.where(values[0], values[2], values[1])
         case "convert_element_type":

@@ -23,6 +23,8 @@ from gdjax.problem.precision import DOUBLE, SINGLE, precision
 from gdjax.problem.program import Data, Program, trace
 from gdjax.problem.region import Region, read_region
 
+ERRORS = {"nll": 1, "chi2": 2}  # what a cost can be, and its curvature where the variance is one
+_MOST_WITH_ERRORS = 2000  # parameters; their Hessian has 32 MB
 Traced = TypeVar("Traced", bound=tuple)  # a program, its data, and perhaps more
 
 
@@ -36,6 +38,7 @@ class Problem:
     title: str  # the formula or the function's name
     notes: tuple[str, ...] = ()
     level: float = 1.0  # the user's cost is the objective's, times the square of this
+    errors: str | None = None  # what the cost is, if it is to give errors
 
     def in_users_measure(self, costs: np.ndarray) -> np.ndarray:
         return costs if self.level == 1 else costs.astype(float) * self.level * self.level
@@ -182,6 +185,7 @@ def build_problem(
     scale: Any = None,
     periodic: Any = None,
     dtype: np.dtype | None = None,
+    errors: Any = None,
 ) -> Problem:
     """A value in `args` may be a `PerCell` of numbers, which becomes an input of the program."""
     given = None if is_count(starts) else starts
@@ -215,6 +219,15 @@ def build_problem(
     if known and bounds is None and region is None:
         bounds, region = (_resized(box, layout) for box in (known.bounds, known.region))
 
+    if errors is not None and (errors := str(errors).lower()) not in ERRORS:
+        kinds = "'nll' for a negative log-likelihood, or 'chi2' for a chi-square or twice that"
+        raise Error(
+            f"errors says what the cost is: {kinds}. It cannot be {errors!r:.40}.", "errors"
+        )
+    if errors and layout.size > _MOST_WITH_ERRORS:
+        raise Error(
+            f"errors takes at most {_MOST_WITH_ERRORS:,} parameters, not {layout.size:,}.", "errors"
+        )
     limits = read_limits(bounds, layout, "bounds")
     period = read_periodic(periodic, layout, limits)
     start = None if x0 is None else wrapped(flatten_given(layout, x0, "x0", 0), period)
@@ -248,7 +261,7 @@ def build_problem(
     if dtype is None and working == SINGLE:
         notes = ("The cost works only in float32, so the search ran in float32.",)
     setup = Setup((*own, *data), low, high, None)
-    return Problem(objective, setup, area, start, points, title, notes)
+    return Problem(objective, setup, area, start, points, title, notes, errors=errors)
 
 
 def inner_limits(limits: Box, dtype: np.dtype) -> Box:

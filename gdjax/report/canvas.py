@@ -92,9 +92,9 @@ def panels(
 
 
 def finished(
-    ax: Axes, x: object = None, y: object = None, title: str = "", legend: bool = False
+    ax: Axes, x: object = None, y: object = None, title: str = "", legend: bool | str = False
 ) -> Figure:
-    """Label the axes, and give the figure."""
+    """Label the axes, and give the figure. A text as `legend` is its title."""
     for label, put in (x, ax.set_xlabel), (y, ax.set_ylabel):
         if label is not None:
             put(text(label))
@@ -104,7 +104,8 @@ def finished(
         ax.spines[["top", "right"]].set_visible(False)
     if legend and (count := len(ax.get_legend_handles_labels()[0])):
         place = BESIDE if count > 4 else {"loc": "best", "framealpha": 0.85}
-        ax.legend(fontsize="small", **place)
+        heading = text(legend) if isinstance(legend, str) else None
+        ax.legend(fontsize="small", title=heading, title_fontsize="small", **place)
     return cast(Figure, ax.get_figure(root=True))
 
 

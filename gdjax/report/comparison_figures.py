@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from gdjax.fitting.compare import Comparison
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
+from gdjax.fitting.many import Fits
 from gdjax.report import canvas, fit_figures
 from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
 from gdjax.report.fit_figures import draw_points, hold_view, require_curve, series, variables
@@ -43,10 +44,11 @@ def _three(comparison: Comparison) -> list[str]:
     return sorted({names[0], comparison.best, names[-1]}, key=names.index)
 
 
-def _draw_model(ax: Axes, fit: Fit, name: str, colour: str, line: str = "-") -> None:
+def _draw_model(ax: Axes, fit: Fit | Fits, name: str, colour: str, line: str = "-") -> None:
+    require_curve(fit)
     label = f"{canvas.text(name)}: RMSE {fit.rmse:.4g}"
-    y = canvas.finite(series(fit.samples()["y"])[0])
-    ax.plot(fit.samples()["x"], y, line, label=label, color=colour)
+    y = canvas.finite(series(fit.curves()["y"])[0])
+    ax.plot(fit.curves()["x"], y, line, label=label, color=colour)
 
 
 @canvas.figure_of(Comparison)

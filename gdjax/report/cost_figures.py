@@ -6,7 +6,7 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
 from gdjax.report import canvas
 from gdjax.report.canvas import INK, OTHER, RING, STAR
 from gdjax.report.run_figures import MOST_MARKED, Trail, sample, search_of, trails

@@ -9,12 +9,15 @@ from matplotlib.figure import Figure
 
 from gdjax.experiment.sweep_result import Sweep
 from gdjax.fitting.compare import Comparison
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
+from gdjax.fitting.many import Fits
 from gdjax.report.animation import animate
 from gdjax.report.canvas import Drawing
 from gdjax.report.comparison_figures import errors_by_model, fits_side_by_side, fits_together
 from gdjax.report.cost_figures import contours, curve, slices, surface
+from gdjax.report.field_figures import image, nyquist, pixels
 from gdjax.report.fit_figures import fit_curve, histograms, plane, predicted, profiles, stages
+from gdjax.report.group_figures import MOST_TOGETHER, group_panels, groups_together
 from gdjax.report.run_figures import (
     basins,
     cost_by_step,
@@ -29,9 +32,10 @@ from gdjax.shown import Shown
 
 __all__ = [
     "animate", "basins", "contours", "cost_by_step", "cost_by_time", "curve", "errors_by_model",
-    "final_costs", "fit_curve", "fits_side_by_side", "fits_together", "heat_map", "histograms",
-    "main_figure", "minima_along", "outcomes", "plane", "predicted", "profiles", "side_by_side",
-    "slices", "stages", "suitable", "surface",
+    "final_costs", "fit_curve", "fits_side_by_side", "fits_together", "group_panels",
+    "groups_together", "heat_map", "histograms", "image", "main_figure", "minima_along", "nyquist",
+    "outcomes", "plane", "predicted", "profiles", "side_by_side", "slices", "stages", "suitable",
+    "surface",
 ]  # fmt: skip
 
 
@@ -53,16 +57,28 @@ def _for_search(result: Result) -> dict[Drawing, bool]:
     }
 
 
+def _of_data(fit: Fit | Fits) -> dict[Drawing, bool]:
+    """These need only the fit's curves, which are quick to make."""
+    curves, few = fit.curves(), len(fit.groups) <= MOST_TOGETHER
+    grouped, complex_ = "group0.x" in curves, fit.description.data.y.dtype.kind == "c"
+    wanted: dict[Drawing, bool] = {
+        nyquist: complex_ and few and bool(curves),
+        image: isinstance(fit, Fit) and pixels(fit) is not None,
+        groups_together: grouped and few,
+        group_panels: grouped and not few,
+        fit_curve: "x" in curves,
+        plane: "plane" in curves,
+    }
+    return wanted | {predicted: bool(curves) and not grouped and "x" not in curves}
+
+
 def _for_fit(fit: Fit) -> dict[Drawing, bool]:
     samples, descended = fit.samples(), fit.search.settings["first_order"]
-    return {
-        fit_curve: "x" in samples,
-        plane: "plane" in samples,
-        predicted: "x" not in samples,
+    return _of_data(fit) | {
         stages: descended and "frames" in samples,
         cost_by_step: descended and "path" in fit.search.samples(),
         profiles: "profile" in samples,
-        contours: "grid_x" in fit.search.samples(),
+        contours: not fit.groups and "grid_x" in fit.search.samples(),
     }
 
 
@@ -82,7 +98,7 @@ def _for_sweep(sweep: Sweep) -> dict[Drawing, bool]:
 
 
 def _for_comparison(comparison: Comparison) -> dict[Drawing, bool]:
-    curves = all("x" in fit.samples() for fit in comparison.fits.values())
+    curves = all("x" in fit.curves() for fit in comparison.fits.values())
     apart = curves and bool(comparison.degrees)
     return {errors_by_model: True, fits_together: curves, fits_side_by_side: apart}
 
@@ -98,14 +114,17 @@ def suitable(result: Shown) -> list[Drawing]:
             wanted = _for_comparison(result)
         case Sweep():
             wanted = _for_sweep(result)
-        case _:
-            wanted = {histograms: True}
+        case Fits():
+            wanted = _of_data(result) | {
+                histograms: not result.groups or len(result) > MOST_TOGETHER
+            }
     return [drawing for drawing, suits in wanted.items() if suits]
 
 
 def main_figure(result: Shown, ax: Axes | None = None) -> Figure:
     """What `result.plot()` draws."""
-    return suitable(result)[0](result, ax)
+    quick = _of_data(result) if isinstance(result, Fit) else {}
+    return ([drawing for drawing in quick if quick[drawing]] or suitable(result))[0](result, ax)
 
 
 def caption(drawing: Drawing, result: Shown) -> str:
@@ -113,10 +132,11 @@ def caption(drawing: Drawing, result: Shown) -> str:
     if (name := drawing.__name__) not in ("fit_curve", "curve", "contours", "surface"):
         return (drawing.__doc__ or "").partition("\n")[0]
     if name == "fit_curve" and isinstance(result, Fit):
-        low, high = result.samples()["low"], result.samples()["high"]
+        low, high = result.curves()["low"], result.curves()["high"]
         banded = (high != low)[~np.isnan(low)].any()
         band = " with its 95% confidence band" if banded else ""
-        return f"The data, the fitted curve{band}, and the residuals."
+        peaks = " each peak over the baseline," * ("peaks" in result.curves())
+        return f"The data, the fitted curve{band},{peaks} and the residuals."
     assert isinstance(result, Result | Fit)
     search = search_of(result)
     names = " and ".join(search.layout.name(at) for at in range(min(2, search.layout.size)))

@@ -5,8 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gdjax.errors import Error
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
 from gdjax.fitting.many import Fits
+from gdjax.fitting.result import FitResult
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAINT, INK, OTHER
 from gdjax.storage import Record
@@ -14,7 +15,7 @@ from gdjax.storage import Record
 _CROWD, _MOST_POINTS, _EXTREMES = 400, 5000, 50
 
 
-def variables(fit: Fit) -> list[tuple[str, np.ndarray]]:
+def variables(fit: FitResult) -> list[tuple[str, np.ndarray]]:
     """Each variable's name and its values."""
     found = []
     for name in fit.description.variables:
@@ -23,6 +24,20 @@ def variables(fit: Fit) -> list[tuple[str, np.ndarray]]:
         lone = len(columns) == 1
         found += [(name if lone else f"{name}[{at}]", c) for at, c in enumerate(columns[:3])]
     return found
+
+
+def along(fit: Fit | Fits) -> tuple[str, np.ndarray]:
+    """The variable that curves are drawn against."""
+    return variables(fit)[int(fit.curves().get("along", 0))]
+
+
+def frame_x(fit: Fit) -> np.ndarray:
+    return fit.samples().get("frame_x", fit.samples()["x"])
+
+
+def y_label(fit: FitResult) -> str:
+    data = fit.description.data
+    return f"{data.y_name}, as a share of trials" if data.noise == "trials" else data.y_name
 
 
 def series(values: np.ndarray) -> np.ndarray:
@@ -42,9 +57,9 @@ def _series_names(fit: Fit) -> list[str]:
     return [part + name for part in parts for name in names]
 
 
-def require_curve(fit: Fit) -> None:
-    if "x" not in fit.samples():
-        raise Error("This figure needs a fit of one variable.")
+def require_curve(fit: Fit | Fits) -> None:
+    if "x" not in fit.curves():
+        raise Error("This figure needs a fit of one variable, with no groups.")
 
 
 def _shown_rows(columns: np.ndarray) -> np.ndarray:
@@ -54,23 +69,41 @@ def _shown_rows(columns: np.ndarray) -> np.ndarray:
     return np.union1d(canvas.thinned(columns.shape[1], _MOST_POINTS), extremes)
 
 
-def draw_points(ax: Axes, fit: Fit, values: np.ndarray | None = None, colour: str = OTHER) -> None:
-    """The data, or other `values` of its shape, against the one variable."""
-    seen, x = fit.description.data, variables(fit)[0][1]
-    columns = series(seen.y if values is None else values)
-    rows = _shown_rows(columns)
+def draw_points(
+    ax: Axes,
+    fit: Fit | Fits,
+    values: np.ndarray | None = None,
+    colour: str = OTHER,
+    rows: np.ndarray | None = None,
+    marker: str = "o",
+    label: str = "data",
+) -> None:
+    """The data, or other `values` of its shape, against the one variable; all, or some `rows`."""
+    seen, (name, x), curves = fit.description.data, along(fit), fit.curves()
+    columns, whole = series(seen.y if values is None else values), rows is None
+    rows = np.arange(len(x)) if rows is None else rows
+    rows = rows[_shown_rows(columns[:, rows])]
     crowded, lone = len(rows) > _CROWD, len(columns) == 1
     style: Record = dict(ms=2, alpha=0.4, rasterized=True) if crowded else dict(ms=4, alpha=0.8)
-    label = "data" if lone and values is None else None
     for at, y in enumerate(columns):
-        own = colour if lone else COLOURS[at % len(COLOURS)]
-        ax.plot(x[rows], y[rows], "o", mew=0, color=own, label=label, **style)
-        if label and seen.sigma is not None and not crowded:
-            ax.errorbar(x, y, np.broadcast_to(seen.sigma, y.shape), fmt="none", color=own, lw=0.6)
-    ax.set_xscale(canvas.scale(fit.samples()["log"]))
+        own = COLOURS[at % len(COLOURS)] if whole and not lone else colour
+        named = values is None and not at and (lone or not whole)
+        ax.plot(x[rows], y[rows], marker, mew=0, color=own, label=label * named, **style)
+        if lone and values is None and seen.has_sigma and not crowded:
+            bars = (
+                np.broadcast_to(np.asarray(seen.sigma), y.shape)[rows],
+                seen.sigma_x[name][rows] if name in seen.sigma_x else None,
+            )
+            ax.errorbar(x[rows], y[rows], *bars, fmt="none", color=own, lw=0.6)
+    if curves["log"] and x.min() <= 0:  # a short linear stretch gives dose 0 its place
+        ax.set_xscale(
+            "symlog", linthresh=float(curves["log_from"]), linscale=0.5, subs=range(2, 10)
+        )
+    else:
+        ax.set_xscale(canvas.scale(curves["log"]))
 
 
-def finished(ax: Axes, fit: Fit, title: str = "") -> Figure:
+def finished(ax: Axes, fit: Fit | Fits, title: str = "") -> Figure:
     names = variables(fit)[0][0], fit.description.data.y_name
     return canvas.finished(ax, *names, title, legend=bool(title))
 
@@ -86,7 +119,7 @@ def fit_curve(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data, the fitted curve with its 95% confidence band, and the residuals."""
     require_curve(fit)
     main, below = canvas.panels(ax, 2, 1, heights=[3, 1])
-    samples, names, data = fit.samples(), _series_names(fit), fit.description.data
+    samples, names = fit.curves(), _series_names(fit)
     draw_points(main, fit)
     hold_view(main)
     order = np.argsort(samples["x"])
@@ -98,39 +131,47 @@ def fit_curve(fit: Fit, ax: Axes | None = None) -> Figure:
         label = "fit" if lone else canvas.text(names[at])
         main.plot(x, y, color=colour, label=label, zorder=1.5 if sparse else 2)
         main.fill_between(x, low, high, color=colour, alpha=0.25, lw=0, label="95% band" * lone)
+    if "peaks" in samples:
+        baseline, *peaks = canvas.finite(samples["peaks"])
+        main.plot(x, baseline, "--", color=INK, lw=0.9, label="baseline", zorder=1.4)
+        for at, peak in enumerate(peaks):
+            colour = COLOURS[2 + at % (len(COLOURS) - 3)]
+            main.fill_between(
+                x, baseline, peak, fc=(colour, 0.3), ec=colour, lw=0.7, label="peaks" * (not at)
+            )
     below.sharex(main)
     draw_points(below, fit, fit.description.data.y - samples["fitted"])
     below.axhline(0, color=INK, lw=0.8)
     main.tick_params(labelbottom=False)
     canvas.finished(below, variables(fit)[0][0], "residual")
-    return canvas.finished(main, None, data.y_name, fit.description.title, legend=True)
+    return canvas.finished(main, None, y_label(fit), fit.description.title, legend=True)
 
 
 @canvas.figure_of(Fit)
 def plane(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data over two variables, with the fitted surface."""
-    if "plane" not in fit.samples():
+    if "plane" not in fit.curves():
         raise Error("This figure needs a fit of two variables.")
     solid, seen = canvas.solid(ax), fit.description.data
     (first, u), (second, v) = variables(fit)
     rows = canvas.thinned(len(u), 2000)
-    above = np.real(seen.y - fit.samples()["fitted"])[rows] >= 0
+    above = np.real(seen.y - fit.fitted)[rows] >= 0
     points = np.real([u, v, seen.y])[:, rows]
     solid.scatter(*points[:, ~above], s=12, color=OTHER, label="below the fit", zorder=1)
     solid.scatter(*points[:, above], s=12, color=BEST, label="above the fit", zorder=3)
-    height = canvas.finite(np.real(fit.samples()["plane"]))
-    mesh = fit.samples()["mesh"]
+    height = canvas.finite(np.real(fit.curves()["plane"]))
+    mesh = fit.curves()["mesh"]
     solid.plot_surface(*mesh, height, color=FAINT, alpha=0.35, zorder=2, shade=False)
     solid.set_zlabel(canvas.text(seen.y_name))
     solid.set_box_aspect(None, zoom=0.9)
     return canvas.finished(solid, first, second, fit.description.title, legend=True)
 
 
-@canvas.figure_of(Fit)
-def predicted(fit: Fit, ax: Axes | None = None) -> Figure:
+@canvas.figure_of(Fit, Fits)
+def predicted(fit: Fit | Fits, ax: Axes | None = None) -> Figure:
     """The data against the fit's predictions."""
     ax, name = canvas.axes(ax), fit.description.data.y_name
-    fitted = np.real(fit.samples()["fitted"]).ravel()
+    fitted = np.real(fit.description.data.y - fit.residuals).ravel()
     y = np.real(fit.description.data.y).ravel()
     rows = _shown_rows(np.array([y, y - fitted]))
     x = canvas.finite(fitted[rows])
@@ -154,7 +195,7 @@ def stages(fit: Fit, ax: Axes | None = None) -> Figure:
         (frames[-1], BEST, "-", "at the end"),
     )
     for y, colour, style, label in shown:
-        ax.plot(samples["x"], y, style, color=colour, lw=2, label=label)
+        ax.plot(frame_x(fit), y, style, color=colour, lw=2, label=label)
     return finished(ax, fit, fit.description.title)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gdjax.errors import Error
 from gdjax.fitting.many import Fits
+from gdjax.problem.layout import Layout
 from gdjax.search.result import Result
 
 _MOST_COLUMNS = 1000
@@ -37,4 +38,13 @@ def of_result(result: Result, table: str) -> pd.DataFrame:
 def of_fits(fits: Fits) -> pd.DataFrame:
     rest = {field: getattr(fits, field) for field in ("rss", "rmse", "r2", "aic", "status")}
     errors = point_columns([f"stderr.{name}" for name in fits.names], fits.estimates.stderr, ())
-    return pd.DataFrame(point_columns(fits.names, fits.estimates.values, rest) | errors | rest)
+    values, layout = point_columns(fits.names, fits.estimates.values, rest), fits.quantities.layout
+    for name in [name for at, name in enumerate(layout.leaves_by_name) if at in layout.labels]:
+        own = (fits.params | fits.derived)[name]
+        names = Layout.by_name({name: own.shape[1:]}).names
+        values |= point_columns(names, own.reshape(len(fits), -1), rest)
+        errors |= point_columns(
+            [f"stderr.{n}" for n in names], fits.stderr[name].reshape(len(fits), -1), ()
+        )
+    index = pd.Index(fits.groups, name=fits.description.data.by) if fits.groups else None
+    return pd.DataFrame(values | errors | rest, index)

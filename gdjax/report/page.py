@@ -15,7 +15,7 @@ import numpy as np
 from gdjax import storage
 from gdjax.experiment.sweep_result import Sweep
 from gdjax.fitting.compare import Comparison
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
 from gdjax.fitting.many import Fits
 from gdjax.report import summary_of
 from gdjax.report.privacy import without_folders

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gdjax.errors import Error
-from gdjax.fitting.fit import Fit
+from gdjax.fitting.fit_result import Fit
 from gdjax.report import canvas
 from gdjax.report.canvas import BEST, COLOURS, FAILURES, FAINT, INK, OTHER
 from gdjax.report.search_summary import tries_line

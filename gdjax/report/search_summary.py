@@ -4,7 +4,8 @@ import numpy as np
 
 from gdjax.errors import counted
 from gdjax.problem.layout import Layout
-from gdjax.report.summary import Summary, TextTable, digits_to_show, number, percent
+from gdjax.report.summary import Summary, TextTable, digits_to_show, number, percent, with_error
+from gdjax.search.errors import stderr_of
 from gdjax.search.findings import Ending
 from gdjax.search.result import Result
 from gdjax.search.ties import equal_cost_groups
@@ -118,6 +119,21 @@ def _row(result: Result, copies: np.ndarray) -> list[str]:
     return [shown.kind, *point, number(shown.cost), percent(share), ", ".join(marks)]
 
 
+def _errors(result: Result) -> list[TextTable]:
+    if result.spread is None or not result.minima:
+        return []
+    x, stderr, size = result.findings.best[0][0], stderr_of(result.spread), result.layout.size
+    marks = np.where(
+        np.isnan(stderr), "no ordinary error", np.where(np.isinf(stderr), "undetermined", "")
+    )
+    rows = [
+        [result.layout.name(at), *with_error(x[at], stderr[at]), marks[at]]
+        for at in range(min(size, 3 * _MOST_ROWS))
+    ]
+    omitted = f"and {size - len(rows):,} more" * (size > len(rows))
+    return [TextTable(["parameter", "value", "stderr", ""], rows, frozenset({0, 3}), omitted)]
+
+
 def of_result(result: Result) -> Summary:
     names, findings = _coordinate_names(result.layout), result.findings
     if result.minima:
@@ -135,4 +151,6 @@ def of_result(result: Result) -> Summary:
     steps = steps if len(result.runs) == 1 else f"a median of {steps}"
     facts = [f"Runs: {endings}, after {steps}. {method_line(result.settings)}"]
     facts += _coverage(result)
-    return Summary(result.settings["title"], _verdict(result), [table], facts, result.notes)
+    return Summary(
+        result.settings["title"], _verdict(result), [table, *_errors(result)], facts, result.notes
+    )

@@ -58,6 +58,21 @@ def digits_to_show(value: float, step: float) -> int:
     return int(np.clip(np.ceil(np.log10(abs(value)) - np.log10(step)), DIGITS, 15))
 
 
+def with_error(value: float, error: float) -> tuple[str, str]:
+    """The error to two digits, and the value to the same place."""
+    if not (0 < error < np.inf and abs(value) < np.inf):
+        return number(value), "" if np.isnan(error) else number(error)
+    spread = f"{error:.1e}"
+    place = int(spread.partition("e")[2]) - 1
+    if value:  # no more digits than a float has
+        size = int(np.floor(np.log10(abs(value))))
+        place = max(place, size - 15)
+    if -7 <= place <= 3 and max(abs(value), error) >= 1e-4:
+        texts = [f"{round(float(v), -place) + 0.0:.{max(0, -place)}f}" for v in (value, error)]
+        return texts[0], texts[1] if float(texts[1]) else spread
+    return (f"{value:.{max(0, size - place)}e}" if value else "0"), spread
+
+
 def percent(share: float) -> str:
     return f"{share:.1%}" if share == 0 or share >= 0.001 else f"{100 * share:.2g}%"
 

@@ -218,6 +218,10 @@ def _effort(objective: Objective) -> int:
     return 4 * (objective.size if objective.size <= LARGEST_DENSE else _LANCZOS_STEPS)
 
 
+def hessians(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> _SecondOrder:
+    return runner.evaluate(_second_order, x, unit, cell, 4 * runner.objective.size, True)
+
+
 def prepare(runner: Runner) -> None:
     dense = runner.objective.size <= LARGEST_DENSE
     runner.prepare(_second_order if dense else _matrix_free, _effort(runner.objective))

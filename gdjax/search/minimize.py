@@ -22,6 +22,7 @@ def minimize(
     region: Any = None,
     scale: Any = None,
     periodic: Any = None,
+    errors: str | None = None,
     method: Any = "auto",
     learning_rate: Any = None,
     max_steps: int | None = None,
@@ -48,6 +49,8 @@ def minimize(
         region: Where starts are drawn, written like `bounds`. Runs may leave it.
         scale: `"linear"` or `"log"`, for all or by name: how starts are drawn.
         periodic: True, for all or by name: the bounds wrap around, as an angle's do.
+        errors: What the cost is: `"nll"`, a negative log-likelihood, or `"chi2"`. The result then
+            has `stderr`, `covariance` and `interval()`.
         method: `"auto"`, `"bfgs"`, `"lbfgs"`, `"newton"`, `"gd"`, `"momentum"`, an optax
             optimizer's name, `{"name": "adam", "b1": 0.8}`, or an optax transformation.
         learning_rate: A number, an optax schedule, or `{"schedule": "cosine_decay", ...}`.
@@ -71,7 +74,9 @@ def minimize(
     given = locals()
     options = Options.checked(**{name: given[name] for name in OPTION_NAMES})
     deadline = Deadline(options.time_limit)
-    problem = build_problem(cost, x0, args, bounds, starts, region, scale, periodic, options.dtype)
+    problem = build_problem(
+        cost, x0, args, bounds, starts, region, scale, periodic, options.dtype, errors
+    )
     plan = Plan.of(problem, options)
     catching = contextlib.nullcontext() if plan.starts else deadline.catching()
     with Progress(options.progress) as bar, catching:

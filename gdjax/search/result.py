@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdjax import storage
+from gdjax.errors import Error
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
-from gdjax.search import notes, samples
+from gdjax.search import errors, notes, samples
 from gdjax.search.findings import Findings, RunTable
 from gdjax.search.plan import Plan
 from gdjax.shown import Shown
@@ -71,10 +72,12 @@ class Result(Shown):
         describe: Callable[[], tuple[Record, list[str]]],
         sample: Callable[[], Arrays],
         unseen: float | None = None,
+        spread: np.ndarray | None = None,
     ) -> None:
         self.findings, self.layout, self.bounds = findings, layout, bounds
         self._describe, self._unseen = functools.cache(describe), unseen
         self.samples = functools.cache(sample)  # the cost's values and paths that figures draw
+        self.spread = spread  # see errors.py; None unless the cost's kind was given
         x, cost, status = findings.best
         self.x = layout.unflatten(x[0].copy())
         self.cost: float = cost[0]
@@ -87,17 +90,48 @@ class Result(Shown):
             return settings, list(notes.about_problem(plan.problem, settings))
 
         setup, sample = plan.problem.setup, functools.partial(samples.sample, plan, findings)
-        return cls(findings, plan.problem.layout, np.array(setup[1:3]), describe, sample)
+        spread = None if (found := errors.spreads(plan, findings)) is None else found[0]
+        return cls(
+            findings, plan.problem.layout, np.array(setup[1:3]), describe, sample, None, spread
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         """With its samples in place of the cost, as when it is saved."""
         kept = functools.partial(operator.getitem, [self._describe()], 0), self.samples().copy
-        return Result, (self.findings, self.layout, self.bounds, *kept, self._unseen)
+        return Result, (self.findings, self.layout, self.bounds, *kept, self._unseen, self.spread)
 
     @property
     def success(self) -> bool:
         """Whether a minimum was found that no run undercut."""
         return bool(self.findings.is_lowest.any())
+
+    def _known_spread(self) -> np.ndarray:
+        if self.spread is None:
+            cause = "Errors depend on what the cost is, by a factor of √2."
+            raise Error(
+                f"{cause} Give minimize errors='nll' for a negative log-likelihood, or errors='chi2'.",
+                "errors",
+            )
+        return self.spread
+
+    @property
+    def stderr(self) -> Any:
+        """Of the best minimum, shaped like `x`: NaN at a bound, and infinite in a flat valley."""
+        return self.layout.unflatten(errors.stderr_of(self._known_spread()))
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Over the flat parameters, from the Hessian at the best minimum."""
+        spread = self._known_spread()
+        return spread[:-1] * spread[-1] * spread[-1, :, None]
+
+    def interval(self, level: float = 0.95) -> Any:
+        """Like `x`, with a (low, high) in the place of each of its numbers or arrays."""
+        x, half = (
+            self.findings.best[0][0],
+            errors.stderr_of(self._known_spread()) * errors.critical_value(level),
+        )
+        return errors.named_pairs(self.layout, x - half, x + half)
 
     @cached_property
     def unseen(self) -> float:
@@ -167,15 +201,28 @@ class Result(Shown):
                 key: getattr(self, key) for key in ("endings", "notes", "settings", "problem_notes")
             },
             "layout": self.layout.to_plain(),
+            **({} if self.spread is None else {"stderr": plain(self.stderr)}),
         }
+
+    def to_table(self) -> Arrays:
+        if self.layout.size > _MOST_NUMBERS_IN_JSON:
+            return {}
+        table = dict(parameter=np.array(self.layout.names, object), value=self.findings.best[0][0])
+        if self.spread is not None:
+            half = (stderr := errors.stderr_of(self.spread)) * errors.critical_value(0.95)
+            table |= dict(stderr=stderr, low95=table["value"] - half, high95=table["value"] + half)
+        return table
 
     def to_arrays(self) -> Arrays:
         samples = storage.prefixed("samples", self.samples())
-        return {**self.findings.to_arrays(), "bounds": self.bounds, **samples}
+        spread = {} if self.spread is None else {"spread": self.spread}
+        return {**self.findings.to_arrays(), "bounds": self.bounds, **samples, **spread}
 
     @classmethod
     def from_stored(cls, record: Record, arrays: Arrays) -> "Result":
         parts = Findings.from_arrays(arrays), Layout.from_plain(record["layout"]), arrays["bounds"]
         described = record["settings"], record["problem_notes"]
         sampled = storage.under("samples", arrays)
-        return cls(*parts, lambda: described, lambda: sampled, record["unseen"])
+        return cls(
+            *parts, lambda: described, lambda: sampled, record["unseen"], arrays.get("spread")
+        )

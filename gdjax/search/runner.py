@@ -72,7 +72,7 @@ class Runner(Generic[Cost]):
         sides[0], sides[1] = at_cells(self.setup.low, cell), at_cells(self.setup.high, cell)
         return sides
 
-    def _on_differences(self) -> Self:
+    def on_differences(self) -> Self:
         return replace(self, objective=self.objective.with_patches())
 
     def hardware_for(self, runs: int) -> Hardware:
@@ -100,7 +100,7 @@ class Runner(Generic[Cost]):
             ends.status[stuck] = Stop.NON_FINITE
         else:
             again = starts[stuck], np.broadcast_to(unit, starts.shape)[stuck], cell[stuck]
-            put_rows(ends, stuck, self._on_differences().descend(*again, record))
+            put_rows(ends, stuck, self.on_differences().descend(*again, record))
         return ends
 
     def polish(self, starts: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Ends:
@@ -137,7 +137,7 @@ class Runner(Generic[Cost]):
         found = evaluate(function, *self._inputs, points, unit, cell, self.hardware, effort)
         if derivative and (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
             again = points[stuck], np.broadcast_to(unit, points.shape)[stuck], cell[stuck]
-            put_rows(found, stuck, self._on_differences().evaluate(function, *again, effort))
+            put_rows(found, stuck, self.on_differences().evaluate(function, *again, effort))
         return found
 
     def prepare(self, function: AtPoint, effort: int = 1) -> None:

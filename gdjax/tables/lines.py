@@ -150,7 +150,9 @@ class Lines:
         sample = lines[: 0 if self.from_cells else _SAMPLE]
         return decimal_marks(cell for line in sample for cell in self.row(line).cells)
 
-    def parse(self, lines: np.ndarray, span: int, marks: set[str]) -> list[np.ndarray]:
+    def parse(
+        self, lines: np.ndarray, span: int, marks: set[str], as_text: bool = False
+    ) -> list[np.ndarray]:
         """The columns of these lines: numbers where pandas can be sure of them, and else text."""
         separator = self.separator
         whole = lines[-1] - lines[0] == len(lines) - 1
@@ -173,9 +175,9 @@ class Lines:
                     decimal="," if comma else ".",
                     names=range(span),
                     index_col=False,
-                    dtype=None if sure else object,
+                    dtype=None if sure and not as_text else object,
                     keep_default_na=False,
-                    na_values=_GAPS,
+                    na_values=[""] if as_text else _GAPS,
                     skipinitialspace=True,
                     low_memory=False,
                     **({"float_precision": "round_trip"} if old else {}),

@@ -1,5 +1,6 @@
 """A file or a frame becomes a table."""
 
+import functools
 import os
 import re
 from collections.abc import Collection
@@ -41,10 +42,11 @@ def _check_widths(block: Block, header: Header, data: np.ndarray) -> int:
     return max(most, int(lines.flags(row.span for row in lines.forms)[data].max()))
 
 
-def _named_columns(block: Block, header: Header, data: np.ndarray, marks: set[str]) -> Columns:
+def _named_columns(
+    block: Block, header: Header, data: np.ndarray, columns: list[np.ndarray]
+) -> Columns:
     """The header's names on the columns, without margins, an unnamed index or what lies beside."""
     lines, typical, named = block.lines, block.typical, header.row
-    columns = lines.parse(data, _check_widths(block, header, data), marks)
     names = list(named.cells) if named else []
     index = block.labelled or _is_counter(columns[0])
     if named and named.span < typical.span and len(names) < len(typical.cells):
@@ -150,7 +152,13 @@ class Source:
                     " Save the numbers themselves, as MATLAB's writematrix does."
                 )
         marks = lines.marks(data)
-        names, columns = map(list, zip(*_named_columns(block, header, data, marks), strict=True))
+        parse = functools.partial(lines.parse, data, _check_widths(block, header, data), marks)
+        parsed = parse()
+        names, columns = map(list, zip(*_named_columns(block, header, data, parsed), strict=True))
+
+        def as_typed(cells: np.ndarray) -> np.ndarray:
+            return parse(True)[list(map(id, parsed)).index(id(cells))]
+
         hint = f" The header was read from row {header.line + 1}." if header.line > 0 else ""
         if header.row is None:
             hint = f" No header was found: row {data[0] + 1} holds values, so it is data."
@@ -160,4 +168,5 @@ class Source:
         if header.row and header.row.kinds[:2] == "nn" and lines.row(header.line).cells[0] == "0":
             doubts += (f"Line {header.line + 1} was taken for the header that pandas writes.",)
         semicolons, headed = lines.separator == ";", header.row is not None
-        return Table(self.label, names, columns, data + 1, marks, semicolons, hint, headed, doubts)
+        about = marks, semicolons, hint, headed, doubts
+        return Table(self.label, names, columns, data + 1, *about, as_typed=as_typed)

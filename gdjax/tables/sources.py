@@ -64,7 +64,7 @@ def from_memory(source: Any) -> Columns:
         if columns and len(series) != len(columns[0][1]):
             first, known = columns[0]
             raise Error(f"column {name!r} has {len(series)} rows, but {first!r} has {len(known)}.")
-        nullable = series.dtype.kind in "biuf"
+        nullable = series.dtype.kind in "biuf" and not isinstance(series.dtype, np.dtype)
         array = series.to_numpy(float, na_value=np.nan) if nullable else series.to_numpy()
         columns.append((str(name).strip(), array.copy()))
     if not columns or not len(columns[0][1]):

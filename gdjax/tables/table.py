@@ -1,5 +1,7 @@
 """A table's named columns. Each is converted when it is asked for."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +28,7 @@ class Table:
     headed: bool = True  # or the names are the default ones
     doubts: tuple[str, ...] = ()  # about what else the file holds
     sheet: str = ""  # its name, in a workbook that has several
+    as_typed: Callable[[np.ndarray], np.ndarray] | None = None  # a file's column, as its text
 
     def find(self, name: str, loosely: bool = True) -> str | None:
         """The column called `name`. Loosely, case, punctuation and a unit may differ."""
@@ -52,6 +55,15 @@ class Table:
                 raise Error(f"{where(at)}: it {cause}. Correct it, or empty the cell.", "data")
             return cells.astype(complex if cells.dtype.kind == "c" else float)
         return to_numbers(_as_text(cells), where, self.marks, self.semicolons)
+
+    def labels(self, name: str) -> np.ndarray:
+        """The column as names of things, where 1.1 and 1.10 differ, and NA may be a country."""
+        cells = self._cells(name)[0]
+        if self.as_typed is None:
+            return cells
+        codes, texts = pd.factorize(self.as_typed(cells))
+        whole = all(re.fullmatch(r"(0|-?[1-9][0-9]{0,17})\s*", text) for text in texts)
+        return np.array([*(map(int, texts) if whole else texts), None], object)[codes]
 
     def days(self, name: str) -> tuple[np.ndarray, str] | None:
         """For a column of dates or times: the days since the first, and that one."""

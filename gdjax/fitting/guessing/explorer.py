@@ -58,8 +58,9 @@ class Explorer:
         others = np.setdiff1d(everyone, linear)
         geometric = tuple(prior.having(prior.roles.prefactors, others))
         bounded = bool(np.isfinite([parameters.low, parameters.high])[:, list(linear)].any())
+        bounded |= parameters.boxed
         objective = replace(objective, projected=linear, bounded=bounded, geometric=geometric)
-        objective = replace(objective, likelihood=SQUARED)
+        objective = replace(objective, likelihood=SQUARED, orthogonal=False)
         method = LevenbergMarquardt(parameters.bounded, bool(linear + geometric))
         flags = np.isin(everyone, linear), np.isin(everyone, geometric)
         runner = regression.runner(hardware).given(method=flags * method.structured)
@@ -81,7 +82,9 @@ class Explorer:
 
     @cached_property
     def hints(self) -> Hints:
-        return Hints(self.prior, self.searched, self.regression.count)
+        """There are none where cells differ in x."""
+        some = self.searched[:0] if self.regression.observations.x else self.searched
+        return Hints(self.prior, some, self.regression.count)
 
     def on(self, setup: Setup) -> "Explorer":
         return replace(self, runner=replace(self.runner, setup=setup))

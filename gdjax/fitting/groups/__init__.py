@@ -1,0 +1,1 @@
+"""Rows that belong to groups: fitted apart as cells, or jointly with shared parameters."""

@@ -1,0 +1,285 @@
+"""Peaks with no guess: added one at a time from the residuals, and taken out again where a fit
+with fewer is then better than the one before (Pudil, Novovičová and Kittler, 1994)."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gdjax.engine.hardware import Hardware
+from gdjax.fitting.parameters import Named
+from gdjax.fitting.peaks.atoms import Atoms, Bump
+from gdjax.fitting.peaks.bench import Bench, Limits, Spectrum
+from gdjax.fitting.peaks.shapes import HALF_WIDTH, MOST_PEAKS, Peaks
+from gdjax.fitting.regression import Regression
+from gdjax.fitting.residuals import Rows
+
+_ROOM = 16  # peaks; beyond, the program is compiled again with twice the room
+_STEPS, _LAST_STEPS = 25, 200
+_BUMPS, _SPLITS, _DROPS = 2, 2, 2  # tried in one move; near the wanted count, twice as many
+_BEYOND = 2  # peaks past the wanted count, from which it comes back
+_BETTER = 0.5  # in chi-square: a smaller gain reopens nothing
+_APART, _NARROWER = 0.5, 0.8  # of its half width, for the two parts of a peak that is split
+_BEHIND, _RIVAL = 3, 1.5  # times the cost of the other sign: it gives up; it is worth finishing
+_ALONE, _PLAIN = 3, 25  # for a peak in plain sight: widths from any other; its gain in chi-square
+_WIDTHS = 8  # that are tried at guessed centres
+
+
+class Found(NamedTuple):
+    values: Named
+    sign: int
+    notes: tuple[str, ...]
+
+
+def _limits(regression: Regression, peaks: Peaks) -> dict[str, np.ndarray]:
+    """What is fixed has equal sides. What is tied is free until the last descent."""
+    parameters, own = regression.parameters, peaks.bounds(regression.x[0])
+    given = parameters.named(np.array([parameters.low, parameters.high]))
+    return {n: given.get(n, np.array(own.get(n, (-np.inf, np.inf)))) for n in peaks.parameters}
+
+
+def _with_sign(limits: Limits, sign: int) -> Limits:
+    return {
+        **limits,
+        "area": np.clip(
+            limits["area"], *([0, None] if sign > 0 else [None, 0] if sign else [-np.inf, None])
+        ),
+    }
+
+
+class _Search:
+    def __init__(self, regression: Regression, peaks: Peaks, hardware: Hardware) -> None:
+        self.peaks, self.each = peaks, _limits(regression, peaks)
+        self.hull = {name: np.array([v[0].min(), v[1].max()]) for name, v in self.each.items()}
+        self._benches = functools.cache(lambda room: Bench(regression, peaks, room, hardware))
+        first = self.bench(peaks.count or 1)
+        rows, self.x = Rows(*first.regression.setup.data), first.x
+        self.precision = np.asarray(rows.precision * rows.weight) + np.zeros(len(self.x))
+        self.y, self.count = np.asarray(rows.y, float), np.count_nonzero(self.precision)
+        self.atoms = Atoms(
+            self.x, self.precision / self.precision.max(), tuple(self.hull["center"])
+        )
+        self.size = len(peaks.arrays)  # parameters of one peak
+        room = (self.count - len(peaks.parameters)) // self.size + 1
+        self.most = min(MOST_PEAKS + _BEYOND, max(room, peaks.count or 1))
+
+    def bench(self, count: int) -> Bench:
+        return self._benches(min(max(_ROOM, 1 << (count - 1).bit_length()), MOST_PEAKS + _BEYOND))
+
+    def bare(self) -> Spectrum:
+        values = {name: np.zeros(() if name in self.peaks.of_baseline else 0) for name in self.hull}
+        return self.bench(self.peaks.count or 1).fitted([values], self.hull, _LAST_STEPS)[0]
+
+    def half_widths(self, values: Named) -> np.ndarray:
+        if "gamma" in values:
+            return values["gamma"] / 2 + np.hypot(values["gamma"] / 2, HALF_WIDTH * values["width"])
+        return values["width"] * (HALF_WIDTH if self.peaks.shape == "gaussian" else 1)
+
+    def shaped(self, half: np.ndarray) -> Named:
+        """Peaks of these half widths, midway between the shapes that they can take."""
+        factor = {"gaussian": 1 / HALF_WIDTH, "voigt": 0.6}.get(self.peaks.shape, 1)
+        every = dict(width=factor * half, gamma=half / 2, mix=np.full(len(half), 0.5))
+        return {name: every[name] for name in self.peaks.shaping}
+
+    def with_bump(self, values: Named, bump: Bump, own_width: bool) -> Named:
+        """What is shared stays as it is, unless the bump is to lend its `own_width` to all."""
+        new = self.shaped(np.array([HALF_WIDTH * bump.width]))
+        area = bump.height / self.precision.max() * bump.width * np.sqrt(2 * np.pi)
+        new |= dict(area=np.array([area]), center=np.array([bump.center]))
+        grown = values | {name: np.append(values[name], entry) for name, entry in new.items()}
+        for name in self.peaks.shared:
+            grown[name][:] = grown[name][-1 if own_width and name != "mix" else 0]
+        return grown
+
+    def with_split(self, values: Named, at: int) -> Named:
+        names, half = ("area", "center", *self.peaks.shaping), self.half_widths(values)[at]
+        grown = values | {name: np.append(values[name], values[name][at]) for name in names}
+        grown["area"][[at, -1]] /= 2
+        grown["center"][[at, -1]] += np.array([-1, 1]) * _APART * half
+        for name in {"width", "gamma"}.intersection(names).difference(self.peaks.shared):
+            grown[name][[at, -1]] *= _NARROWER
+        return grown
+
+    def lowest(self, starts: list[Named], limits: Limits) -> Spectrum:
+        bench = self.bench(max(len(starts[0]["area"]), self.peaks.count or 1))
+        best = bench.fitted(starts, limits, _STEPS)[0]
+        return bench.fitted([best.values], limits, _LAST_STEPS)[0]
+
+    def more(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
+        values, limits = old.values, _with_sign(self.hull, sign)
+        misfit, columns = self.bench(max(old.count, self.peaks.count or 1)).linearized(
+            values, limits
+        )
+        bumps = self.atoms.best(misfit, columns, sign, _BUMPS * effort)
+        starts = [self.with_bump(values, bump, False) for bump in bumps]
+        starts += [self.with_bump(values, bumps[0], True)] * bool(self.peaks.shared and old.count)
+        # A peak that hides two leaves misfits around it, of which its own columns take up most.
+        under = np.exp(
+            -(((self.x - values["center"][:, None]) / self.half_widths(values)[:, None]) ** 2) / 4
+        )
+        alike = under[:, 1:] @ (misfit[1:] * misfit[:-1]) + under @ (misfit**2 - np.mean(misfit**2))
+        starts += [self.with_split(values, at) for at in np.argsort(-alike)[: _SPLITS * effort]]
+        return self.lowest(starts, limits)
+
+    def fewer(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
+        """Without one of the peaks that the others can best make up for."""
+        values, limits = old.values, _with_sign(self.hull, sign)
+        columns = self.bench(max(old.count, self.peaks.count or 1)).linearized(values, limits)[1]
+        sizes = np.linalg.norm(columns, axis=1)
+        columns /= np.where(sizes > 0, sizes, 1)[:, None]
+        variances = np.diagonal(np.linalg.inv(columns @ columns.T + 1e-9 * np.eye(len(sizes))))
+        worth = (
+            values["area"] / (values["width"] + values.get("gamma", 0)) * sizes[: old.count]
+        ) ** 2
+        ranks = np.argsort(worth / variances[: old.count])[: _DROPS * effort]
+        return self.lowest([self.without(values, at) for at in dict.fromkeys([*ranks, worth.argmin()])], limits)
+
+    def apart(self, values: Named) -> np.ndarray:
+        """(peak, peak): their distances, over the sums of their half widths."""
+        center, half = values["center"], self.half_widths(values)
+        return np.abs(center - center[:, None]) / (half + half[:, None]) + np.diag(np.inf + half)
+
+    def without(self, values: Named, at: int) -> Named:
+        """A peak that overlaps it takes its area."""
+        rest, apart = {name: value.copy() for name, value in values.items()}, self.apart(values)[at]
+        if apart[near := apart.argmin()] < 1 and (total := values["area"][[near, at]].sum()):
+            share = np.clip(values["area"][at] / total, 0, 1)
+            for name in self.peaks.arrays:
+                rest[name][near] += share * (values[name][at] - values[name][near])
+            rest["area"][near] = total
+        return rest | {name: np.delete(rest[name], at) for name in ("area", "center", *self.peaks.shaping)}
+
+    def with_all_in_sight(self, old: Spectrum, sign: int) -> Spectrum:
+        """Where the shape is not quite right, two peaks on a strong one can gain more than one
+        on a weak one that stands alone. But whoever counted the peaks meant the weak one."""
+        values, limits, atoms = old.values, _with_sign(self.hull, sign), self.atoms
+        if (apart := self.apart(values).min(axis=1)).min() > 1:
+            return old
+        misfit, columns = self.bench(old.count).linearized(values, limits)
+        half, own = self.half_widths(values), HALF_WIDTH * atoms.width[:, None]
+        alone = (np.abs(atoms.center[:, None] - values["center"]) > _ALONE * (half + own)).all(axis=1)
+        alike = np.abs(np.log(own[:, 0] / np.median(half))) < np.log(_ALONE)
+        [bump] = atoms.best(misfit, columns, sign, 1, alone & alike)
+        if not bump.gain > _PLAIN * np.mean(misfit**2):
+            return old
+        new = self.lowest([self.with_bump(self.without(values, apart.argmin()), bump, False)], limits)
+        parted = np.sum(self.apart(new.values) <= 1) < np.sum(self.apart(values) <= 1)
+        return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
+
+    def bic(self, found: Spectrum) -> float:
+        return self.count * np.log(found.cost) + found.count * self.size * np.log(self.count)
+
+    def wanted(self, best: list[Spectrum]) -> int:
+        return self.peaks.count or min(best[1 : MOST_PEAKS + 1] or best, key=self.bic).count
+
+    def grown(self, sign: int) -> list[Spectrum]:
+        """The best fit of each count."""
+        best, count, tried = [self.bare()], 0, set()
+        for _ in range(self.most * (4 + _BEYOND)):
+            if count >= min(self.wanted(best) + _BEYOND, self.most):
+                break
+            effort, better = (
+                1 + (count + 1 >= self.wanted(best) > 0 and bool(self.peaks.count)),
+                1 - _BETTER / self.count,
+            )
+            if best[count].cost in tried and count + 1 < len(best):
+                count += 1
+                continue
+            tried.add(best[count].cost)
+            new, count = self.more(best[count], sign, effort), count + 1
+            if count < len(best) and not new.cost < best[count].cost * better:
+                continue
+            best[count : count + 1] = [new]
+            while (
+                count > 1
+                and (new := self.fewer(best[count], sign, effort)).cost
+                < best[count - 1].cost * better
+            ):
+                best[count := count - 1] = new
+        return best
+
+    def keeps_up(self, sign: int, ahead: list[Spectrum]) -> bool:
+        """Whether peaks of this sign, added without second thoughts, fit nearly as well."""
+        found = ahead[0]
+        for count in range(1, self.wanted(ahead) + 1):
+            if (found := self.more(found, sign, 1)).cost > _BEHIND * ahead[
+                count
+            ].cost and count > 1:
+                return False
+        return found.cost < _RIVAL * ahead[found.count].cost
+
+    def from_nothing(self, signs: tuple[int, ...]) -> tuple[Spectrum, int]:
+        trend = np.polynomial.Polynomial.fit(self.x, self.y, 1)(self.x)
+        first, *others = signs[
+            :: 1 if np.sum(((self.y - trend) / np.ptp(self.y)) ** 3) >= 0 else -1
+        ]
+        found = {first: self.grown(first)}
+        found |= {sign: self.grown(sign) for sign in others if self.keeps_up(sign, found[first])}
+        chosen = (
+            (best[min(self.wanted(best), len(best) - 1)], sign) for sign, best in found.items()
+        )
+        return min(chosen, key=lambda pair: self.bic(pair[0]))
+
+    def _at_centers(self, guess: Named, sign: int) -> Iterator[Named]:
+        bare, center, order = self.bare().values, guess["center"], np.argsort(self.x)
+        level = np.quantile(self.y, 0.1 if sign >= 0 else 0.9) if self.peaks.of_baseline else 0
+        heights = np.interp(center, self.x[order], self.y[order]) - level
+        for half in np.geomspace(
+            self.atoms.width[0], np.ptp(self.x) / (2 + 2 * len(center)), _WIDTHS
+        ):
+            own = self.shaped(np.full(len(center), half)) | {"area": 2 * half * heights}
+            flat = {name: np.array(level * (name == "c0")) for name in self.peaks.of_baseline}
+            given = {n: v + 0 * (own | flat).get(n, v) for n, v in guess.items() if n in bare}
+            yield own | flat | given
+
+    def from_centers(self, guess: Named, signs: tuple[int, ...]) -> tuple[Spectrum, int]:
+        """They are held until the widths have been found."""
+        bench, found = self.bench(len(guess["center"])), []
+        for sign in signs:
+            limits = _with_sign(self.each, sign)
+            held = bench.fitted(list(self._at_centers(guess, sign)), limits, _STEPS, ["center"])
+            found.append((self.lowest([one.values for one in held[:2]], limits), sign))
+        return min(found, key=lambda pair: pair[0].cost)
+
+
+def find_spectrum(
+    regression: Regression, signs: tuple[int, ...], hardware: Hardware
+) -> Found:
+    """For one cell, with areas that take one of these `signs`; 0 allows either."""
+    peaks, parameters = regression.model.definition, regression.parameters
+    assert isinstance(peaks, Peaks)
+    search = _Search(regression, peaks, replace(hardware, batched=False, brief=False))
+    guess = {n: v for n, v in parameters.named(parameters.guess[0]).items() if np.isfinite(v).all()}
+    if (
+        np.ptp(box := search.each["center"].reshape(2, -1), axis=1).any()
+        or (box[0] == box[1]).all()
+    ):
+        guess.setdefault("center", box.mean(axis=0))  # each has its own range
+    found, sign = (
+        search.from_centers(guess, signs) if "center" in guess else search.from_nothing(signs)
+    )
+    lowest, notes = found.cost, list[str]()
+    if peaks.count and "center" not in guess and (found := search.with_all_in_sight(found, sign)).cost > lowest:
+        cause = f"A fit with a {1 - lowest / found.cost:.0%} lower cost leaves a separate peak out, to put two on another."
+        notes.append(f"{cause} Try one more peak or another shape, or share less.")
+    values = found.values | {name: found.values[name][0] for name in peaks.shared}
+    if regression.likelihood.name == "poisson" and "c0" in values:  # no count may be negative
+        baseline = np.polynomial.Polynomial([values[name] for name in peaks.of_baseline])(search.x)
+        values["c0"] = values["c0"] + max(0, 1 / search.count - baseline.min()) * (sign >= 0)
+    return Found(values if "center" in guess else peaks.in_order(values), sign, tuple(notes))
+
+
+def start_at(regression: Regression, values: Named) -> np.ndarray:
+    """(1, 1, parameter)"""
+    parameters = regression.parameters
+    point = np.concatenate(
+        [
+            np.ravel(values.get(name, np.full(shape, np.nan)))
+            for name, shape in parameters.layout.leaves_by_name.items()
+        ]
+    )
+    return np.where(
+        np.isnan(point), parameters.guess_or(1), np.clip(point, parameters.low, parameters.high)
+    )[None]
