@@ -182,7 +182,9 @@ def about_fits(fits: FitResult, twins: list[str]) -> list[str]:
         warnings |= {
             "there are fewer points than parameters. Share or fix some": few,
             "there is no finite best fit. Share, fix or bound a parameter": diverged,
-            "none was found, and there may be no finite best fit": ~estimates.success & ~few & ~diverged,
+            "none was found, and there may be no finite best fit": ~estimates.success
+            & ~few
+            & ~diverged,
         }
     notes = ["Select the good fits with success; status says why others failed."]
     notes *= not estimates.success.all()

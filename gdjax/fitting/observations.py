@@ -123,4 +123,4 @@ class Observations(NamedTuple):
             precision = precision / (level[:, None] if precision.ndim else level)
             threshold = threshold / level if likelihood.threshold else threshold
         given = y, precision, weight, threshold
-        return Rows._make([*map(per_cell, given), (), None, None, (), None]), level
+        return Rows._make([*map(per_cell, given), (), None, None, (), None, None]), level

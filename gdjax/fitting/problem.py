@@ -201,7 +201,9 @@ class FitProblem:
         unit, no = regression.units(first[None])[0], np.zeros(len(first), bool)
         region = Region(first - unit, first + unit, no, unit, ~no)
         forced = objective.dtype == SINGLE and self.options.dtype is None
-        notes = ("The model works only in float32, so the fit ran in float32.",) * forced + self.notes
+        notes = (
+            "The model works only in float32, so the fit ran in float32.",
+        ) * forced + self.notes
         title = regression.model.title + ", on standardized features" * self.standardize
         problem = Problem(objective, setup, region, None, starts, title, notes, regression.level[0])
         return Plan.of(problem, self.options)

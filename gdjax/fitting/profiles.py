@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import jax
 import jax.numpy as jnp
@@ -134,7 +134,8 @@ def _pulled_to(
         *(PerCell(v.astype(dtype)) for v in (targets.ravel(), give[which])),
         data,
     )
-    objective = _OnSpring(**vars(plain.objective) | {"form": Dense()}, quantities=program)
+    own = {field.name: getattr(plain.objective, field.name) for field in fields(Residuals)}
+    objective = _OnSpring(**own | {"form": Dense()}, quantities=program)
     runner = replace(plain, objective=objective, setup=with_rows(plain.setup, held=held))
     runner = replace(runner, method=LevenbergMarquardt(plain.method.bounded))
     points = np.repeat(found.values, len(cell), axis=0)

@@ -162,6 +162,8 @@ def _with_groups_renumbered(found: Dataset) -> Dataset:
     """A group may have lost its first row, or all."""
     if found.group is None:
         return found
+    if found.rows is None:  # none was left out
+        return replace(found, doubts=(*found.doubts, *doubts_about(found.groups)))
     left, first, group = np.unique(found.group, return_index=True, return_inverse=True)
     groups = tuple(found.groups[at] for at in left[np.argsort(first)])
     doubts = [*found.doubts, *doubts_about(groups)]

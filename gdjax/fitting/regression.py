@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.engine.compiled import LARGE_BYTES, Buffer
-from gdjax.engine.hardware import Hardware, host
+from gdjax.engine.hardware import Hardware
 from gdjax.errors import Error
 from gdjax.fitting.captures import Captured, Trace, restored
 from gdjax.fitting.dataset import Dataset
@@ -24,7 +23,7 @@ from gdjax.fitting.model import Model, conformed
 from gdjax.fitting.observations import Observations, flat_real, per_cell
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.peaks.shapes import Peaks
-from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.residuals import Residuals, Rows, typed, with_rows
 from gdjax.fitting.structure.roles import Roles, read_roles
 from gdjax.fitting.structure.row_wise import is_row_wise, outline
 from gdjax.methods.base import default_tol
@@ -83,15 +82,6 @@ def rounded_up(length: int) -> int:
     return length + -length % max(_FEWEST_PADDED, 1 << (length - 1).bit_length() >> 3)
 
 
-def typed(values: np.ndarray | PerCell, dtype: np.dtype) -> Buffer | PerCell:
-    """`values` in the working precision. Large ones go to JAX once, not with each call."""
-    if isinstance(values, PerCell):
-        return values.astype(dtype)
-    values = np.asarray(values, np.result_type(dtype, 1j) if np.iscomplexobj(values) else dtype)
-    with precision(dtype):
-        return jax.device_put(values, host()) if values.nbytes >= LARGE_BYTES else values
-
-
 @dataclass(frozen=True)
 class Regression:
     data: Dataset  # with many cells, its y gives only the shape
@@ -104,6 +94,7 @@ class Regression:
     earlier: Trace | Captured | None = None  # what the model was at the time of the fit
     length: int = 0  # to which it is padded, to share its programs with longer groups
     fewest: int = 0  # values that a cell needs, if not one for each parameter
+    tile: "Regression | None" = None  # of a joint fit: a few rows under one group's model
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Without traces, which cannot be pickled, but with what the model had captured."""
@@ -253,7 +244,12 @@ class Regression:
             [per_cell(own[name]) for name in self.model.columns] if own else self.x
         )
         rows = jax.tree.map(lambda v: typed(v, dtype), rows)._replace(inputs=inputs)
-        kind = functools.partial(JointResiduals, form=self.arrow) if self.arrow else Residuals
+        kind: Callable[..., Residuals] = Residuals
+        if self.arrow:
+            kind = functools.partial(
+                JointResiduals, form=self.arrow, tile=self.tile and self.tile.objective
+            )
+            rows = rows._replace(tiles=self.tile and Rows(*self.tile.setup.data).inputs)
         objective = kind(program, layout, dtype, likelihood=self.likelihood)
         objective = replace(objective, variables=self.variables, orthogonal=bool(rows.sigma_x))
         small = all(
@@ -357,7 +353,9 @@ class Regression:
 
     def on_data(self, data: Dataset, observations: Observations) -> "Regression":
         """The model as it was when it was fitted, on other data."""
-        other = replace(self, data=data, observations=observations, earlier=None, length=0)
+        other = replace(
+            self, data=data, observations=observations, earlier=None, length=0, tile=None
+        )
         if not self.model.is_own_code:
             return other
         alike = np.array_equal if not self.trace.x_is_input else lambda a, b: a.shape == b.shape

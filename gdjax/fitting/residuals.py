@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gdjax.engine.compiled import LARGE_BYTES, Buffer
+from gdjax.engine.hardware import host
 from gdjax.fitting import orthogonal
 from gdjax.fitting.likelihoods import SQUARED, Likelihood, Terms
 from gdjax.methods.base import COST_ROUNDING
@@ -18,6 +20,7 @@ from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
 from gdjax.problem.cells import PerCell, at_cells
 from gdjax.problem.objective import Expansion, Objective, Setup
+from gdjax.problem.precision import precision
 from gdjax.problem.program import Data, Program
 
 Vector = list[Array] | Array  # from a list, XLA stacks nothing and sees which entries are equal
@@ -38,13 +41,14 @@ class Rows(NamedTuple):
     total: Any = None  # of the weights, if it is known beforehand
     sigma_x: Data = ()  # for each variable, None or its errors, times the fit's level
     held: Any = None  # see profiles.py
+    tiles: Any = None  # see groups/residuals.py
 
     def take(self, chosen: Array | np.ndarray, variables: range) -> "Rows":
         rows = len(self.inputs[variables.start])
         flat = (v.reshape(rows, -1)[chosen].ravel() if v.ndim else v for v in self[:3])
         inputs = tuple(v[chosen] if at in variables else v for at, v in enumerate(self.inputs))
         sigma_x = jax.tree.map(lambda errors: errors[chosen], self.sigma_x)
-        return Rows._make([*flat, self.threshold, inputs, None, None, sigma_x, self.held])
+        return Rows._make([*flat, self.threshold, inputs, None, None, sigma_x, self.held, None])
 
     def weighted_y(self, cells: np.ndarray) -> np.ndarray:
         """(cell, value), on the host: the misfits of a model that is zero."""
@@ -52,6 +56,15 @@ class Rows(NamedTuple):
         if precision.ndim == 1 and isinstance(self.precision, PerCell):
             precision = precision[:, None]
         return np.broadcast_to(y * precision, (len(cells), y.shape[-1]))
+
+
+def typed(values: np.ndarray | PerCell, dtype: np.dtype) -> Buffer | PerCell:
+    """`values` in the working precision. Large ones go to JAX once, not with each call."""
+    if isinstance(values, PerCell):
+        return values.astype(dtype)
+    values = np.asarray(values, np.result_type(dtype, 1j) if np.iscomplexobj(values) else dtype)
+    with precision(dtype):
+        return jax.device_put(values, host()) if values.nbytes >= LARGE_BYTES else values
 
 
 def with_rows(setup: Setup, **changes: object) -> Setup:

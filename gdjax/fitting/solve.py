@@ -121,11 +121,10 @@ def descend_from(
 
 def _prepare_checks(problem: FitProblem) -> list[Callable[[], None]]:
     """What follows a search for starts is compiled during it."""
+    if problem.working.arrow:
+        return []
     runner = problem.working.runner(problem.hardware(False))
-    checks = (
-        functools.partial(check.prepare, runner)
-        for check in (certify, uncertainty)[bool(problem.working.arrow) :]
-    )
+    checks = (functools.partial(check.prepare, runner) for check in (certify, uncertainty))
     return [runner.prepare_descent, *checks] * (problem.automatic and problem.keeps_runs)
 
 

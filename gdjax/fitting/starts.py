@@ -15,8 +15,8 @@ from gdjax.fitting.guessing.hints import Hints
 from gdjax.fitting.guessing.plainest import plainest
 from gdjax.fitting.peaks.search import find_spectrum, start_at
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.regression import Regression, typed
-from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.regression import Regression
+from gdjax.fitting.residuals import Residuals, Rows, typed, with_rows
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.problem.cells import PerCell, every_cell
 

@@ -12,7 +12,7 @@ from gdjax.engine.evaluate import apply
 from gdjax.fitting.groups import blocks
 from gdjax.fitting.groups.blocks import UNSEEN
 from gdjax.fitting.likelihoods import Terms
-from gdjax.fitting.residuals import Residuals, Rows
+from gdjax.fitting.residuals import Residuals, Rows, gram
 from gdjax.methods.base import Numbers, default_tol
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.forms import Arrow
@@ -103,9 +103,14 @@ def _measure(objective: Residuals, x: Array, setup: Setup) -> tuple[Moments, _In
     free = ~((x - setup.low <= near) | (setup.high - x <= near))
     if objective.width > LARGEST_COVARIANCE:
         totals, found = sums(parts), _Information(jnp.full((1, 1), jnp.nan, x.dtype), free)
+    elif isinstance(objective.form, Arrow):
+        matrix = objective.gauss_newton(x, setup).matrix * _worth(objective, terms, rows)
+        curved = likelihood.deviance and not likelihood.logit
+        observed = objective.observed(x, setup) * count if curved else None
+        totals, found = sums(parts), _Information(matrix, free, observed)
     else:
         columns, weight = objective.columns(x, setup), weight * _worth(objective, terms, rows)
-        matrix, _, totals = objective.gram(columns, weight, misfit, parts, rows)
+        matrix, _, totals = gram(columns, weight, misfit, parts)
         found = _Information(matrix, free)
         if likelihood.deviance and not likelihood.logit:
             pulls, observed = jnp.asarray(columns) ** 2, objective.observed(x, setup) * count

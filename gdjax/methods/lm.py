@@ -6,11 +6,13 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from gdjax.methods.forms import Arrow
 from gdjax.methods.linalg import dot
 from gdjax.methods.trust_region import Quadratic, Trust, TrustRegion
 from gdjax.problem.objective import Need, Setup
 
 _FIRST_DAMPING = 1e-3  # Marquardt's
+_FIRST_OF_GROUPS = 0.3  # among many groups, some always overshoot with less
 _MOST_EASING = 0.1  # of the damping in one step; Nielsen's third takes more steps to finish
 _UNDAMPED = 0.9  # of a pivot: with less damping than this, the step is near the model's own
 
@@ -46,7 +48,8 @@ class LevenbergMarquardt(TrustRegion[Damping]):
         return super().init(start, setup)._replace(scale=setup.unit if self.structured else None)
 
     def first_region(self, start: Array) -> Damping:
-        amount, rise = jnp.array([_FIRST_DAMPING, 2], start.dtype)
+        first = _FIRST_OF_GROUPS if isinstance(self.form, Arrow) else _FIRST_DAMPING
+        amount, rise = jnp.array([first, 2], start.dtype)
         return Damping(amount, rise, jnp.zeros_like(start))
 
     def moved(self, x: Array, step: Array, setup: Setup) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from jax import Array
 
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.cells import Alike, alike_in, batches
+from gdjax.fitting.groups.residuals import TILE
 from gdjax.fitting.model import Model, conformed
 from gdjax.fitting.regression import Regression
 
@@ -62,4 +63,9 @@ def joined(pooled: Regression, longest: Regression, shared: Sequence[str]) -> Re
     names, columns = (*parameters.layout.leaves_by_name, *parameters.fixed), (*model.columns, GROUP)
     whole = Model(joint, model.title, model.spec, None, names, columns, columns, "dict", model.wide)
     data = with_group_column(data)
-    return replace(pooled, data=data, model=whole, parameters=parameters, earlier=None)
+    tile = (
+        pooled.on_rows(np.arange(TILE))
+        if joint.alike is Alike.ROWS and len(data.y) > TILE and len(data.groups) > 1
+        else None
+    )
+    return replace(pooled, data=data, model=whole, parameters=parameters, earlier=None, tile=tile)

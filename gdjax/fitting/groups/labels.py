@@ -34,6 +34,8 @@ def read_labels(columns: Sequence[Any]) -> tuple[np.ndarray, tuple[Label, ...]]:
     codes, found = pd.factorize(
         series[0] if len(series) == 1 else pd.MultiIndex.from_arrays(series)
     )
+    if found.dtype.kind in "iu":
+        return codes, tuple(found.tolist())
     labels: dict[str, tuple[int, Label]] = {}  # 12 and "12 " are one label
     merged = [
         -1 if label is None else labels.setdefault(str(label), (len(labels), label))[0]
@@ -56,7 +58,7 @@ def find_group(label: object, known: dict[str, int], key: str) -> int:
 def doubts_about(groups: Sequence[Label]) -> list[str]:
     """Aa and aa may be genotypes, so letter case counts."""
     seen: dict[str, Label] = {}
-    for label in groups:
+    for label in [label for label in groups if isinstance(label, str)]:
         if (first := seen.setdefault(" ".join(str(label).casefold().split()), label)) != label:
             return [
                 f"{first!r} and {label!r} were taken as two groups. If they are one, rename one."

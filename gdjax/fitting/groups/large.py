@@ -16,7 +16,8 @@ from gdjax.problem.cells import PerCell
 from gdjax.problem.objective import Need
 from gdjax.search.runner import Runner
 
-_LEFT = 100  # tolerances, of the cost, that a Newton step may still promise at a minimum
+_STEPS, _ROUNDS = 40, 50  # after so many steps, the slowest groups go on at their own pace
+_LEFT = 1e-2  # of the tolerance, as a share of the cost, that a Newton step may still promise at a minimum
 
 
 def _judged_apart(
@@ -42,29 +43,25 @@ def lowest_end(
 ) -> tuple[np.ndarray, np.ndarray, Errors]:
     """As in `fit_many`, a step that vanishes where the Jacobian has full rank needs no more proof.
     Otherwise each group is judged alone, and Newton's step must promise nothing."""
-    regression, cell = problem.regression, np.zeros(1, int)
-
-    def descended(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, Errors]:
+    regression, cell, asked = problem.regression, np.zeros(1, int), problem.options.max_steps
+    runner = runner if asked is not None else runner.given(max_steps=np.int32(_STEPS))
+    of_groups, tol = None, default_tol(runner.objective.dtype)
+    for _ in range(_ROUNDS):
         ends = runner.descend(points, regression.units(points), cell.repeat(len(points)))
         best = [np.nan_to_num(ends.cost, nan=np.inf).argmin()]
-        x = ends.x[best].astype(float)
-        return x, ends.status[best], uncertainty.estimate(runner, x, regression.units(x), cell)
-
-    x, status, errors = descended(points)
-    sure = status[0] == Stop.CONVERGED and errors.pivot[0] > uncertainty.DOUBTFUL
-    if (
-        sure
-        or status[0] > Stop.MAX_STEPS
-        or (status[0] == Stop.MAX_STEPS and problem.options.max_steps is not None)
-    ):
-        return x, status, errors
-    moved, of_groups = _judged_apart(problem, runner, arrow, x[0])
-    x, status, errors = descended(moved[None])
-    cost, gradient, *_ = runner.evaluate(Need.GAUSS_NEWTON, x, errors.unit, cell, 1, True)
-    promise = (
-        blocks.variances(arrow, errors.inverse[0], gradient * errors.free).sum()
-        * errors.moments.present
-    )
-    level = promise <= _LEFT * default_tol(runner.objective.dtype) * cost + regression.exact
-    status = np.where(level, Stop.CONVERGED, np.maximum(status, Stop.STALLED))
-    return x, np.maximum(status, of_groups.max()).astype(np.int8), errors
+        x, status = ends.x[best].astype(float), ends.status[best]
+        errors = uncertainty.estimate(runner, x, regression.units(x), cell)
+        sure = status[0] == Stop.CONVERGED and errors.pivot[0] > uncertainty.DOUBTFUL
+        cut_short = status[0] == Stop.MAX_STEPS and asked is not None
+        if (sure and of_groups is None) or cut_short or status[0] == Stop.NON_FINITE:
+            return x, status, errors
+        if of_groups is not None:
+            cost, gradient, *_ = runner.evaluate(Need.GAUSS_NEWTON, x, errors.unit, cell, 1, True)
+            judged = errors.free.copy()
+            judged[0, arrow.slots[of_groups != Stop.CONVERGED][:, arrow.own]] = False
+            promise = blocks.variances(arrow, errors.inverse[0], gradient * judged).sum()
+            if sure or promise * errors.moments.present <= _LEFT * tol * cost + regression.exact:
+                return x, of_groups.max(keepdims=True), errors
+        moved, of_groups = _judged_apart(problem, runner, arrow, x[0])
+        points = moved[None]
+    return x, np.maximum(status, Stop.STALLED).astype(np.int8), errors

@@ -2,17 +2,22 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.fitting.residuals import Residuals, Rows, Vector
+from gdjax.engine.batching import each_lane
+from gdjax.fitting.residuals import Residuals, Rows, Vector, typed, with_rows
 from gdjax.methods.forms import Arrow
 from gdjax.problem import derivatives
-from gdjax.problem.objective import Setup
+from gdjax.problem.cells import PerCell
+from gdjax.problem.objective import Expansion, Setup
+from gdjax.problem.program import Data
+
+TILE = 8  # rows of one group that are summed in vector registers, before they are scattered
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +25,7 @@ class JointResiduals(Residuals):
     """A row depends on one group alone, so one column serves a slot of every group at once."""
 
     form: Arrow
+    tile: Residuals | None = None  # one group's objective for so many rows, if rows stand alone
 
     @property
     def width(self) -> int:
@@ -34,6 +40,68 @@ class JointResiduals(Residuals):
         """(slot, parameter)"""
         slot = self.form.flat(np.broadcast_to(np.arange(self.width), self.form.slots.shape))
         return jnp.where(slot == jnp.arange(self.width)[:, None], sizes, 0)
+
+    def padded(self, setup: Setup) -> tuple[Residuals, Setup]:
+        """With the rows once more, as (row of a tile, tile). `Rows.tiles` held the tile's inputs."""
+        rows = Rows(*setup.data)
+        if self.tile is None or any(isinstance(part, PerCell) for part in jax.tree.leaves(setup)):
+            return replace(self, tile=None), setup
+        rows = jax.tree.map(np.asarray, rows)
+        group = rows.inputs[self.variables[-1]].astype(np.int32)
+        lengths = np.bincount(group)
+        tiles, starts = -(-lengths // TILE), np.cumsum(lengths) - lengths
+        owner = np.repeat(np.arange(len(tiles), dtype=np.int32), tiles)
+        at = (
+            TILE * (np.arange(len(owner)) - (np.cumsum(tiles) - tiles)[owner])
+            + np.arange(TILE)[:, None]
+        )
+        chosen = np.argsort(group, kind="stable")[
+            starts[owner] + np.minimum(at, lengths[owner] - 1)
+        ]
+
+        def tiled(values: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(np.moveaxis(values[chosen], 1, -1))
+
+        def flat(values: np.ndarray) -> np.ndarray:
+            return (
+                tiled(values.reshape(len(group), -1)).reshape(-1, len(owner))
+                if values.ndim
+                else values
+            )
+
+        real = np.repeat(at < lengths[owner], self.count // len(group), axis=0)
+        own = [flat(rows.y), flat(rows.precision), flat(rows.weight) * real]
+        variables = rows.inputs[self.variables.start : self.variables[-1]]
+        by_row = own[2].sum(), own, *jax.tree.map(tiled, (variables, rows.sigma_x[:-1]))
+        by_row = jax.tree.map(lambda values: typed(values, self.dtype), by_row)
+        return self, with_rows(setup, tiles=(rows.tiles, owner, *by_row))
+
+    def gauss_newton(self, x: Array, setup: Setup) -> Expansion:
+        if self.tile is None:
+            return super().gauss_newton(x, setup)
+        tile, rows = (
+            replace(self.tile, likelihood=self.likelihood, patched=self.patched),
+            Rows(*setup.data),
+        )
+        inputs, owner, total, own, *by_row = rows.tiles
+        own = [jnp.broadcast_to(part, own[0].shape) for part in own]
+
+        def of_tile(
+            x: Array, box: list[Array], own: list[Array], variables: Data, sigma_x: Data
+        ) -> Array:
+            given = *inputs[: tile.variables.start], *variables, *inputs[tile.variables.stop :]
+            data = Rows._make([*own, rows.threshold, given, None, total, sigma_x, None, None])
+            cost, gradient, matrix, *_ = tile.gauss_newton(x, Setup(data, *box))
+            return jnp.concatenate([cost[None], gradient, jnp.ravel(matrix)])
+
+        x, *box = (jnp.asarray(flat)[self.form.slots.T][:, owner] for flat in (x, *setup[1:4]))
+        sums = jax.ops.segment_sum(
+            each_lane(of_tile, len(owner), x, box, own, *by_row).T, owner, self.form.groups
+        )
+        cost, gradient, matrix = jnp.split(sums, [1, 1 + self.width], axis=1)
+        return Expansion(
+            jnp.sum(cost), self.form.total(gradient), matrix.reshape(self.form.shape(self.size))
+        )
 
     def columns(self, x: Vector, setup: Setup, which: tuple[int, ...] = ()) -> Array:
         x, output = jnp.asarray(x), functools.partial(self.output, setup=setup)

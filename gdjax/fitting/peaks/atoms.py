@@ -48,7 +48,14 @@ class Atoms:
         self.matrix = sparse.csr_array((values, rows, edges), (len(first), len(x)))
         self.squares = np.bincount(atom, values**2, len(first))
 
-    def best(self, misfit: np.ndarray, columns: np.ndarray, sign: int, count: int, allowed: np.ndarray | bool = True) -> list[Bump]:
+    def best(
+        self,
+        misfit: np.ndarray,
+        columns: np.ndarray,
+        sign: int,
+        count: int,
+        allowed: np.ndarray | bool = True,
+    ) -> list[Bump]:
         """The bumps that would gain most, once the fit's own `columns` have moved to make room."""
         sizes = np.linalg.norm(columns, axis=1)
         columns = columns[sizes > 0] / sizes[sizes > 0, None]
@@ -58,7 +65,10 @@ class Atoms:
         shadows = self.matrix @ basis
         pull = shadows @ (misfit @ basis) - self.matrix @ misfit
         new = np.maximum(self.squares - np.sum(shadows**2, axis=1), _LEAST_NEW * self.squares)
-        gain, found = np.nan_to_num(pull * (sign * np.abs(pull) if sign else pull) / new) * allowed, []
+        gain, found = (
+            np.nan_to_num(pull * (sign * np.abs(pull) if sign else pull) / new) * allowed,
+            [],
+        )
         for _ in range(count):
             at = gain.argmax()
             center, width = self.center[at], self.width[at]

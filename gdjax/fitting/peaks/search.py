@@ -134,7 +134,9 @@ class _Search:
             values["area"] / (values["width"] + values.get("gamma", 0)) * sizes[: old.count]
         ) ** 2
         ranks = np.argsort(worth / variances[: old.count])[: _DROPS * effort]
-        return self.lowest([self.without(values, at) for at in dict.fromkeys([*ranks, worth.argmin()])], limits)
+        return self.lowest(
+            [self.without(values, at) for at in dict.fromkeys([*ranks, worth.argmin()])], limits
+        )
 
     def apart(self, values: Named) -> np.ndarray:
         """(peak, peak): their distances, over the sums of their half widths."""
@@ -149,7 +151,9 @@ class _Search:
             for name in self.peaks.arrays:
                 rest[name][near] += share * (values[name][at] - values[name][near])
             rest["area"][near] = total
-        return rest | {name: np.delete(rest[name], at) for name in ("area", "center", *self.peaks.shaping)}
+        return rest | {
+            name: np.delete(rest[name], at) for name in ("area", "center", *self.peaks.shaping)
+        }
 
     def with_all_in_sight(self, old: Spectrum, sign: int) -> Spectrum:
         """Where the shape is not quite right, two peaks on a strong one can gain more than one
@@ -159,12 +163,16 @@ class _Search:
             return old
         misfit, columns = self.bench(old.count).linearized(values, limits)
         half, own = self.half_widths(values), HALF_WIDTH * atoms.width[:, None]
-        alone = (np.abs(atoms.center[:, None] - values["center"]) > _ALONE * (half + own)).all(axis=1)
+        alone = (np.abs(atoms.center[:, None] - values["center"]) > _ALONE * (half + own)).all(
+            axis=1
+        )
         alike = np.abs(np.log(own[:, 0] / np.median(half))) < np.log(_ALONE)
         [bump] = atoms.best(misfit, columns, sign, 1, alone & alike)
         if not bump.gain > _PLAIN * np.mean(misfit**2):
             return old
-        new = self.lowest([self.with_bump(self.without(values, apart.argmin()), bump, False)], limits)
+        new = self.lowest(
+            [self.with_bump(self.without(values, apart.argmin()), bump, False)], limits
+        )
         parted = np.sum(self.apart(new.values) <= 1) < np.sum(self.apart(values) <= 1)
         return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
 
@@ -244,9 +252,7 @@ class _Search:
         return min(found, key=lambda pair: pair[0].cost)
 
 
-def find_spectrum(
-    regression: Regression, signs: tuple[int, ...], hardware: Hardware
-) -> Found:
+def find_spectrum(regression: Regression, signs: tuple[int, ...], hardware: Hardware) -> Found:
     """For one cell, with areas that take one of these `signs`; 0 allows either."""
     peaks, parameters = regression.model.definition, regression.parameters
     assert isinstance(peaks, Peaks)
@@ -261,7 +267,11 @@ def find_spectrum(
         search.from_centers(guess, signs) if "center" in guess else search.from_nothing(signs)
     )
     lowest, notes = found.cost, list[str]()
-    if peaks.count and "center" not in guess and (found := search.with_all_in_sight(found, sign)).cost > lowest:
+    if (
+        peaks.count
+        and "center" not in guess
+        and (found := search.with_all_in_sight(found, sign)).cost > lowest
+    ):
         cause = f"A fit with a {1 - lowest / found.cost:.0%} lower cost leaves a separate peak out, to put two on another."
         notes.append(f"{cause} Try one more peak or another shape, or share less.")
     values = found.values | {name: found.values[name][0] for name in peaks.shared}
