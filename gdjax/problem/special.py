@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+Pair = tuple[Array, Array]  # a complex value's parts; XLA does not vectorize its own kind
 _ROOT_PI = math.sqrt(math.pi)
 _TERMS = 40  # of Weideman's series, which then has the digits of a float64
 _POLE = math.sqrt(_TERMS / math.sqrt(2))
 _FAR = 50  # beyond it, 2i/√π - 2zw cancels, and five terms of the expansion at infinity suffice
+_AT_INFINITY = [c / _ROOT_PI for c in (59.0625, 13.125, 3.75, 1.5, 1)]  # (2k + 1)!! / 2^k
 _SLIGHT = 1e-9  # of gamma; a Gaussian part this narrow changes no digit
 _HALLEY_STEPS = 4  # each triples the digits of a first guess that has one
 _BESSEL_FAR, _NODES, _HANKEL_TERMS = 20, 14, 20  # on either side, errors are under 1e-16
@@ -32,46 +34,54 @@ def _weideman() -> list[float]:
 _SERIES = _weideman()
 
 
-def _inverse(z: Array) -> Array:
-    size = z.real**2 + z.imag**2
-    return lax.complex(z.real / size, -z.imag / size)
+def _times(a: Pair, b: Pair) -> Pair:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+def _inverse(x: Array, y: Array) -> Pair:
+    scale = 1 / (x * x + y * y)
+    return x * scale, -y * scale
 
 
 @jax.custom_jvp
-def _upper_wofz(z: Array) -> Array:
-    """In the upper half plane, after Weideman (1994)."""
-    inverse = _inverse(_POLE - 1j * z)
-    ratio = 2 * _POLE * inverse - 1
+def _upper_wofz(x: Array, y: Array) -> Pair:
+    """At x + iy in the upper half plane, after Weideman (1994)."""
+    inverse = _inverse(_POLE + y, -x)
+    ratio = 2 * _POLE * inverse[0] - 1, 2 * _POLE * inverse[1]
     # Real coefficients need only real arithmetic (Knuth, 4.6.4).
-    twice, square = 2 * ratio.real, ratio.real**2 + ratio.imag**2
+    twice, square = 2 * ratio[0], ratio[0] ** 2 + ratio[1] ** 2
     high, low = twice * _SERIES[0] + _SERIES[1], _SERIES[2] - square * _SERIES[0]
     for coefficient in _SERIES[3:]:
         high, low = low + twice * high, coefficient - square * high
-    return inverse * (2 * (ratio * high + low) * inverse + 1 / _ROOT_PI)
+    real, imag = _times((ratio[0] * high + low, ratio[1] * high), inverse)
+    return _times((2 * real + 1 / _ROOT_PI, 2 * imag), inverse)
 
 
 @_upper_wofz.defjvp
-def _along_wofz(values: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
-    [z], w = values, _upper_wofz(*values)
-    far = z.real**2 + z.imag**2 > _FAR**2
-    u = _inverse(jnp.where(far, z, 1)) ** 2
-    tail = u * (1 + u * (1.5 + u * (3.75 + u * (13.125 + u * 59.0625))))
-    return w, changes[0] * jnp.where(far, tail * (-1j / _ROOT_PI), 2j / _ROOT_PI - 2 * z * w)
+def _along_wofz(z: Pair, change: Pair) -> tuple[Pair, Pair]:
+    real, imag = map(lax.optimization_barrier, _upper_wofz(*z))  # or each use computes it again
+    far = z[0] ** 2 + z[1] ** 2 > _FAR**2
+    step = _inverse(*_times(*[(jnp.where(far, z[0], 1), z[1])] * 2))
+    tail = _AT_INFINITY[0] * step[0], _AT_INFINITY[0] * step[1]
+    for coefficient in _AT_INFINITY[1:]:
+        tail = _times((tail[0] + coefficient, tail[1]), step)
+    near = _times(z, (real, imag))
+    slope = jnp.where(far, tail[1], -2 * near[0]), jnp.where(far, -tail[0], 2 / _ROOT_PI - 2 * near[1])
+    return (real, imag), _times(slope, change)
 
 
 def wofz(z: ArrayLike) -> Array:
     """Faddeeva's function, exp(-z²) erfc(-iz)."""
     z = jnp.asarray(z, jnp.result_type(z, 1j))
     upper = z.imag >= 0
-    w = _upper_wofz(jnp.where(upper, z, -z))
+    w = lax.complex(*_upper_wofz(jnp.where(upper, z.real, -z.real), jnp.where(upper, z.imag, -z.imag)))
     return jnp.where(upper, w, 2 * jnp.exp(-(jnp.where(upper, 0, z) ** 2)) - w)
 
 
 def positive_voigt(x: ArrayLike, sigma: ArrayLike, gamma: ArrayLike) -> Array:
     """For widths above zero."""
     scale = math.sqrt(0.5) / _real(sigma)
-    z = lax.complex(*jnp.broadcast_arrays(x * scale, gamma * scale))
-    return _upper_wofz(z).real * (scale / _ROOT_PI)
+    return _upper_wofz(*jnp.broadcast_arrays(x * scale, gamma * scale))[0] * (scale / _ROOT_PI)
 
 
 def voigt(x: ArrayLike, sigma: ArrayLike, gamma: ArrayLike) -> Array:
