@@ -165,12 +165,14 @@ def first_calls():
         cases[f"{count} groups, joint"] = data, "DECAY, t, y, by=group, guess=GUESS, shared='c'"
         cases[f"{count} groups, no guess"] = data, "DECAY, t, y, by=group"
     for count in 2, 12:
-        data = f"one = next(s for k in range(0, 400, 4) if len((s := spectra.generate(k, (1, 3))).peaks) == {count})"
+        data = "every = (spectra.generate(seed, (1, 3)) for seed in range(0, 400, 4))\n"
+        data += f"one = next(one for one in every if len(one.peaks) == {count})"
         cases[f"{count} peaks"] = data, f"gdjax.models.peaks('gaussian', {count}), one.x, one.y"
     for name, (data, arguments) in cases.items():
         report = in_new_process(
             f"import gdjax, jax\nfrom benchmarks.paper import *\n{data}\nevents = []\n"
-            "jax.monitoring.register_event_duration_secs_listener(lambda e, *_, **k: events.append(e))\n"
+            "listen = jax.monitoring.register_event_duration_secs_listener\n"
+            "listen(lambda event, *_, **more: events.append(event))\n"
             f"took = once(lambda: gdjax.fit({arguments}))[0]\n"
             "report = dict(took=took, count=sum('backend_compile' in e for e in events))"
         )

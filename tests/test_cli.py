@@ -27,6 +27,7 @@ def test_the_readme_command_prints_both_minima_and_never_replaces_a_run(run_cli)
         "config.yaml",
         "result.json",
         "arrays.npz",
+        "parameters.csv",
         "figure.png",
         "report.html",
     }

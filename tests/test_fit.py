@@ -26,11 +26,13 @@ TRUTHS = {
     "lorentzian": {"amplitude": -5, "center": 4, "width": 0.3, "offset": 8},
     "sinusoid": {"amplitude": 2, "frequency": 1.3, "phase": -2, "offset": 0.5},
     "michaelis_menten": {"vmax": 7, "km": 1.5},
+    "dose_response": {"bottom": 2, "top": 9, "ec50": 2.5, "hill": -3},
 }
 
 
 @pytest.mark.parametrize(
-    "name", sorted(MODELS.keys() - {"linear", "polynomial", "logistic", "logistic_regression"})
+    "name",
+    sorted(MODELS.keys() - {"linear", "polynomial", "logistic", "logistic_regression", "peaks"}),
 )
 def test_each_registered_model_is_found_with_no_guess_in_its_plainest_form(name):
     x = T + 0.5
@@ -252,10 +254,10 @@ def test_a_different_fit_that_is_about_as_good_is_reported():
     ],
 )
 def test_linear_parameters_are_read_from_the_program(formula, linear):
-    from gdjax.fitting.problem import FitProblem
+    from gdjax.fitting.posing import pose
     from gdjax.search.options import Options
 
-    objective = FitProblem.of(Options(), formula, T, DECAY).regression.objective
+    objective = pose(Options(), formula, T, DECAY).regression.objective
     found = linear_parameters(objective.program, objective.layout)
     assert "".join(sorted(objective.layout.names[at] for at in found)) == linear
 

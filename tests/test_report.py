@@ -28,7 +28,7 @@ RESULTS = {
     "fit_curve": lambda: gdjax.fit(
         "a*x + b", HOSTILE, "y", data={HOSTILE: T, "y": Y}, method="gd", max_steps=40
     ),
-    "fit_curve, complex": lambda: gdjax.fit("a + 1j*b*x", T, Y + 1j * T),
+    "nyquist": lambda: gdjax.fit("a + 1j*b*x", T, Y + 1j * T),
     "plane": lambda: gdjax.fit("linear", {"u": T, HOSTILE: T**2}, Y),
     "predicted": lambda: gdjax.fit("linear", np.column_stack([T, T**2, T**3]), Y),
     "histograms": lambda: gdjax.fit_many("linear", T, [Y, 2 * Y, Y * np.nan]),

@@ -81,6 +81,8 @@ def test_what_each_released_format_stored_still_opens(folder):
     loaded = gdjax.load(folder)
     record = json.loads(storage.to_json(loaded.to_record()))
     stored = storage.read_record(folder / "result.json")
+    for row in record["table"] if record["type"] == "compare" else ():
+        assert "p_value" in row and row.pop("p_value") is not None  # it came later
     for key in stored.keys() & {
         "x",
         "cost",

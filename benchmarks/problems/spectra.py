@@ -57,7 +57,7 @@ def generate(seed, apart):
     uniform, shape, count = generator.uniform, SHAPES[seed % 4], generator.integers(2, 13)
     fwhm = 2.5 ** uniform(0, 1, count)
     center = np.cumsum(np.append(0, (fwhm[1:] + fwhm[:-1]) / 2 * uniform(*apart, count - 1)))
-    x = np.linspace(-uniform(4, 10), center[-1] + uniform(4, 10), generator.integers(400, 1001))
+    x = np.linspace(-uniform(4, 10), center[-1] + uniform(4, 10), 600)
     other, width = uniform(0.1, 0.9, count), fwhm / 2 / (_HALF if shape == "gaussian" else 1)
     if shape == "voigt":
         other = other * fwhm / 2

@@ -123,7 +123,7 @@ class Comparing(BaseModel):
     """Keys for a comparison, which also takes those for a fit"""
 
     models: list[Named] | dict[str, Named] | None = _key(
-        "Models to compare, as a list or by name. One may be `{model: ..., shared: ...}`, with keys of its own.",
+        "Models to compare, as a list or by name. With keys of its own: `{model: M, shared: [a]}`.",
         ["linear", "power_law"],
     )
     degrees: list[int] | None = _key("Degrees of `polynomial` to compare.", [1, 2, 3])

@@ -1,4 +1,4 @@
-"""Which columns of a table are a fit's x, y, noise and groups, and what to say of how they were read."""
+"""Which columns of a table are a fit's x, y, noise and groups, and how they were read."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -97,7 +97,7 @@ def from_table(
     )
     inner = [name for text in noises for name in names_in(text) if name != text]
     table = source.table(
-        [*wanted, *noises, *grouping], [*(names or ()), *inner, *["y"] * (y is None)]
+        [*wanted, *noises, *grouping], [*(names or ()), *inner, *["y"] * (y is None)], grouping
     )
     if not isinstance(by, str) and len(grouping) == len(table.rows):  # a label a row
         grouping = []

@@ -91,7 +91,7 @@ class Dataset:
             flat = flat[..., ::2] + 1j * flat[..., 1::2]
         return flat.reshape((*flat.shape[:-1], *shape))[()]
 
-    def place(self, at: int) -> str:
+    def place(self, at: int | np.integer) -> str:
         """A row, as the user can find it."""
         row = at if self.rows is None else self.rows[at]
         return f"row {row} of {self.file}" if self.file else f"row {row} (counting from 0)"

@@ -54,7 +54,7 @@ class Part(NamedTuple):
     def _unseen(self, slopes: np.ndarray) -> np.ndarray:
         """Which rows of `slopes` have a part that the fitted rows lack."""
         if self.rank is None:
-            return slopes[:, self.undetermined].any(axis=1)
+            return np.abs(slopes) @ self.undetermined > 0
         regression, free = self.problem.regression, ~self.at_bound
         known = self.problem.linearized(self.point, self.unit, regression.data)
         fitted = np.nan_to_num(known[0][regression.observations.present])[:, free]

@@ -51,14 +51,10 @@ class Description:
         name = None if dtype is None else dtype.name
         tied = {name: formula.text for name, formula in model.ties}
         derived = {name: _as_text(rule) for name, rule in problem.derived.items()}
-        own = problem.regression.parameters.own
-        shared = (
-            [n for n in parameters.layout.leaves_by_name if n not in own]
-            if problem.pooled
-            else None
-        )
-        rest = regression.known_noise, threshold, regression.count, name, tied, derived, shared
-        return cls(*what, *how, *rest)
+        own, free = problem.regression.parameters.own, parameters.layout.leaves_by_name
+        shared: list[str] | None = [n for n in free if n not in own] if problem.pooled else None
+        noise = regression.known_noise, threshold, regression.count
+        return cls(*what, *how, *noise, name, tied, derived, shared)
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -110,7 +110,7 @@ class Fit(FitResult[float]):
             return super().interval(level)
         if method == "profile":
             edges = profiles.profile_interval(self, derivation := self._derivation, level)
-            return self.pairs(edges, derivation and derivation.layout)
+            return self.pairs(edges, derivation)
         if method != "bootstrap":
             cause = "method must be 'normal', 'profile' or 'bootstrap',"
             raise Error(f"{cause} not {method!r}.", "method")

@@ -1,6 +1,7 @@
 """Columns of whole numbers that a model's function indexes with."""
 
-import contextlib
+import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,11 @@ import numpy as np
 from gdjax.errors import Error
 from gdjax.fitting.regression import Regression
 
-
-def _with_whole(regression: Regression, whole: list[str]) -> Regression:
-    other = replace(regression, model=replace(regression.model, whole=tuple(whole)))
-    other.traced_anew()
-    return other
+_MOST_TRIED = 100  # sets of columns, smallest first
 
 
 def with_indices(regression: Regression) -> Regression:
-    """Only the columns that must be integers become so, since t**-1 or 10**t would then be wrong."""
+    """Only those that must be become integers, with which t**-1 or 10**t would be wrong."""
     columns = zip(regression.model.columns, regression.x, strict=True)
     if not regression.model.is_own_code:
         return regression
@@ -25,10 +22,14 @@ def with_indices(regression: Regression) -> Regression:
     try:
         return replace(regression, earlier=regression.trace)
     except Error as failure:
-        if "index" not in str(failure).lower() and "indices" not in str(failure).lower():
+        if not re.search("index|indices", str(failure), re.I):
             raise
-    found = _with_whole(regression, whole)
-    for name in whole if len(whole) > 1 else ():
-        with contextlib.suppress(Error):
-            found = _with_whole(regression, [other for other in found.model.whole if other != name])
-    return found
+        first = failure
+    sets = (some for size in range(len(whole)) for some in itertools.combinations(whole, size + 1))
+    for some in *itertools.islice(sets, _MOST_TRIED), tuple(whole):
+        other = replace(regression, model=replace(regression.model, whole=some))
+        try:
+            return replace(other, earlier=other.traced_anew())
+        except Error as failure:  # a later mistake shows only once the index is mended
+            first = failure if "integer" in str(first) and "integer" not in str(failure) else first
+    raise first

@@ -3,7 +3,9 @@
 import itertools
 import math
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +50,8 @@ def listing(fit: FitResult) -> Arrays:
         kind = "tied" if name in about.tied else "derived" if name in fit.derived else "fixed"
         return notes.get(name, kind)
 
-    def column(parts: dict[str, object], kind: type = float) -> np.ndarray:
-        each = (
+    def column(parts: Mapping[str, Any], kind: type = float) -> np.ndarray:
+        each: Iterator[np.ndarray] = (
             np.broadcast_to(np.asarray(parts.get(n, np.nan), kind), s) for n, s in shapes.items()
         )
         return np.concatenate([part.ravel() for part in each])

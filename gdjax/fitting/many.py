@@ -70,7 +70,7 @@ class Fits(FitResult[np.ndarray]):
         return self._once("notes", lambda: notes.about_fits(self, self._twins()))
 
     def _twins(self) -> list[str]:
-        """The parameters that differ in a twin of the first good group. Its model gives all twins."""
+        """The parameters that differ in a twin of the first good group, which stands for all."""
         if not self.groups or not self.estimates.success.any() or self.description.in_basis:
             return []
         regression = self.problem.longest.regression
@@ -85,7 +85,7 @@ class Fits(FitResult[np.ndarray]):
         """One group's own `Fit`, which has its twins, its notes and every kind of interval."""
         if not self.groups:
             raise Error("These fits have no groups. Use fit for one data set.", "group")
-        at, problem = find_group(label, self._places, "group"), self.problem
+        at, problem = find_group(label, self.forecast.places, "group"), self.problem
         local = {n: rule for n, rule in problem.derived.items() if n in self._local}
         one, values = replace(problem.of_group(at), derived=local), self.estimates.values[[at]]
         return Fit.of(one.from_points(np.arange(1), values) if self.estimates.success[at] else one)

@@ -68,7 +68,7 @@ def register_model(
 ) -> Callable[[Function], Function]:
     """A decorator that makes a model usable by `name`, also as a function in formulas.
 
-    Its fits keep to `bounds` unless they give their own, and report `derived`. Both are as in `fit`.
+    Its fits keep to `bounds` unless they give their own, and report `derived`, as in `fit`.
     """
     for key, given in ("bounds", bounds), ("derived", derived):
         if not isinstance(given, Mapping | None):

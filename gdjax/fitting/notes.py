@@ -191,7 +191,7 @@ def about_fits(fits: FitResult, twins: list[str]) -> list[str]:
     for warning, flags in warnings.items():
         notes += [f"In {_which(fits, flags)}, {warning}."] if flags.any() else []
     if twins:
-        cause = f"Each fit has a twin of exactly the same cost, with other values of {', '.join(twins)}."
+        cause = f"Each fit has a twin of exactly the same cost, with another {', '.join(twins)}."
         notes.append(f"{cause} group(label) shows it. Bounds or a guess can choose.")
     return notes + left_out(fits.description.data) * bool(fits.groups)
 

@@ -98,7 +98,7 @@ class Parameters:
         leaves = self.layout.leaves_by_name
         shapes = {n: shape if n in shared else (count, *shape) for n, shape in leaves.items()}
         named = {at: labels for at, name in enumerate(leaves) if name not in shared and labels}
-        layout, first, stride = replace(Layout.by_name(shapes), labels=named), [], []
+        layout, first, stride = replace(Layout.by_name(shapes), labels=named), list[int](), []
         for name, one, every in zip(leaves, self.layout.slices, layout.slices, strict=True):
             first += range(every.start, every.start + (size := one.stop - one.start))
             stride += [size * (name not in shared)] * size
@@ -116,7 +116,7 @@ class Parameters:
     @property
     def own(self) -> tuple[str, ...]:
         """In a joint fit, those that have an entry for each group."""
-        starts = {} if self.arrow is None else np.take(self.arrow.first, self.arrow.own)
+        starts = self.arrow.slots[0, self.arrow.own].tolist() if self.arrow else []
         leaves = zip(self.layout.leaves_by_name, self.layout.slices, strict=True)
         return tuple(name for name, part in leaves if part.start in starts)
 

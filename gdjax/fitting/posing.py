@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdjax.errors import Error, counted, suggest
+from gdjax.errors import Error, suggest
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.guesses import by_group, with_guesses
 from gdjax.fitting.model import Known, Model, formula_names, read_model
@@ -106,7 +106,7 @@ def _counted(known: Known, more: Mapping[str, Any], count: int | None = None) ->
     if not isinstance(peaks := known.definition, Peaks) or peaks.count:
         return known
     for given in by_label(more.get("guess")), by_label(more.get("fixed")):
-        if isinstance(given, Mapping) and np.ndim(centers := given.get("center")):
+        if isinstance(given, Mapping) and np.ndim(centers := given.get("center", 0)):
             count = count or np.shape(centers)[-1]
     return read_model(peaks.spec | {"count": count or "auto"})
 
@@ -122,7 +122,7 @@ def joined(problem: FitProblem, shared: list[str]) -> FitProblem:
         raise Error(f"{name} is tied. Share the parameters that it follows instead.", "shared")
     regression = (joint := problem.joint(shared)).regression
     if (points := regression.observations.present.sum()) < regression.size:
-        cause = f"The groups have {regression.size:,} parameters in all, and {counted(points, 'point')}."
+        cause = f"The groups have more parameters ({regression.size:,}) than points ({points:,})."
         raise Error(f"{cause} Share more of them, or give more data.", "shared")
     return joint
 

@@ -110,7 +110,9 @@ class _OnSpring(Residuals):
         value, slope = jax.value_and_grad(lambda x: values_of(self.quantities, x, data)[which])(x)
         pull, slope = (value - target) / give, slope * setup.unit / give
         return Expansion(
-            cost + pull**2, gradient + 2 * pull * slope, matrix + 2 * jnp.outer(slope, slope)
+            cost + pull**2,
+            gradient + 2 * pull * slope,
+            jnp.asarray(matrix) + 2 * jnp.outer(slope, slope),
         )
 
 
@@ -135,7 +137,8 @@ def _pulled_to(
         data,
     )
     own = {field.name: getattr(plain.objective, field.name) for field in fields(Residuals)}
-    objective = _OnSpring(**own | {"form": Dense()}, quantities=program)
+    own["form"] = Dense()
+    objective = _OnSpring(**own, quantities=program)
     runner = replace(plain, objective=objective, setup=with_rows(plain.setup, held=held))
     runner = replace(runner, method=LevenbergMarquardt(plain.method.bounded))
     points = np.repeat(found.values, len(cell), axis=0)
@@ -164,13 +167,13 @@ def _crossings(
         pair = beyond.argmax(axis=-1)[..., None] + np.arange(2)
         inner, outer = np.take_along_axis(distances, pair, -1).T
         distances = np.linspace(inner.T, outer.T, _FINER, axis=-1)
-    return np.take_along_axis(values, pair, -1).mean(axis=-1).T, crossed.T, farthest
+    return np.take_along_axis(values, pair, -1).mean(axis=-1).T, np.transpose(crossed), farthest
 
 
 def profile_interval(fit: FitResult, derivation: Derivation | None, level: float) -> np.ndarray:
     """(side, parameter and then quantity): where each profile crosses the level, or its limit."""
     if fit.estimates.slots is not None and len(fit.names) > LARGEST_DENSE:
-        cause = f"Profiles of a joint fit take at most {LARGEST_DENSE} parameters, not {len(fit.names):,}."
+        cause = f"Profiles of a joint fit take at most {LARGEST_DENSE} parameters."
         raise Error(f"{cause} Use method='bootstrap'.", "method")
     wanted, (errors, ordinary) = float(fit.critical_value(level)), _errors(fit)
     # With no ordinary error, or one that a count of zero narrows, the crossing may lie anywhere.

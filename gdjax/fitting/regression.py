@@ -247,7 +247,7 @@ class Regression:
         kind: Callable[..., Residuals] = Residuals
         if self.arrow:
             kind = functools.partial(
-                JointResiduals, form=self.arrow, tile=self.tile and self.tile.objective
+                JointResiduals, form=self.arrow, tile=self.tile.objective if self.tile else None
             )
             rows = rows._replace(tiles=self.tile and Rows(*self.tile.setup.data).inputs)
         objective = kind(program, layout, dtype, likelihood=self.likelihood)

@@ -101,7 +101,7 @@ def bootstrap(
     values = np.where(np.concatenate(kept)[:, None], values, np.nan)
     with warnings.catch_warnings(action="ignore"):  # about columns that hold only NaN
         edges = np.nanquantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    result = Bootstrap(fit.pairs(edges, derivation and derivation.layout), samples, failed)
+    result = Bootstrap(fit.pairs(edges, derivation), samples, failed)
     if failed > samples * (1 - level) * _NOTABLE:
         warnings.warn(result.note, RuntimeWarning, stacklevel=3)
     return result

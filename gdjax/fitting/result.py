@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
@@ -10,14 +10,12 @@ import numpy as np
 
 from gdjax import storage
 from gdjax.errors import Error
-from gdjax.fitting import bands
-from gdjax.fitting.dataset import split_x
-from gdjax.fitting.delta import Part
+from gdjax.fitting.derivation import Derivation
 from gdjax.fitting.description import Description
 from gdjax.fitting.estimates import Estimates
+from gdjax.fitting.forecast import Forecast
 from gdjax.fitting.groups import blocks
-from gdjax.fitting.groups.joint import GROUP
-from gdjax.fitting.groups.labels import Label, find_group, places, read_labels
+from gdjax.fitting.groups.labels import Label
 from gdjax.fitting.likelihoods import CHANCES
 from gdjax.fitting.parameters import Named
 from gdjax.fitting.problem import FitProblem
@@ -145,114 +143,29 @@ class FitResult(Shown, Generic[Each]):
         fitted = named_pairs(self.description.layout, values - half, values + half)
         return fitted | named_pairs(layout, derived - wide, derived + wide)
 
-    def pairs(self, edges: np.ndarray, derived: Layout | None) -> Intervals:
+    def pairs(self, edges: np.ndarray, derivation: Derivation | None) -> Intervals:
         """From (side, parameter and then quantity)."""
         fitted, others = np.split(edges, [self.description.layout.size], axis=1)
         return named_pairs(self.description.layout, *fitted) | (
-            named_pairs(derived, *others) if derived else {}
+            named_pairs(derivation.layout, *others) if derivation else {}
         )
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return places(self.groups)
-
-    def _group_of(self, x: Any, group: Any) -> np.ndarray | None:
-        """The place of one group, or of each row's; None for all groups, or where there are none."""
-        if not self.groups:
-            if group is not None:
-                raise Error("This fit has no groups. Leave group out, or fit with by.", "group")
-            return None
-        by, (given, form) = self.description.data.by, split_x(x)
-        if group is None and form != "array" and all(name in given for name in by.split(", ")):
-            codes, labels = (
-                read_labels([given[name] for name in by.split(", ")])
-                if np.ndim(given[by.split(", ")[0]])
-                else (0, [given[by]])
-            )
-        elif group is None:
-            return None
-        else:
-            codes, labels = read_labels([group]) if np.ndim(group) else (0, [group])
-        if np.min(codes) < 0:
-            raise Error(f"Row {np.argmin(codes)} (counting from 0) has no {by}.", "group")
-        return np.array([find_group(label, self._places, "group") for label in labels])[codes]
-
-    def part(self, group: int | None = None) -> Part:
-        return Part.of(self.problem, self.estimates, group)
-
-    def _as_joint(self, x: Sequence[np.ndarray] | None, group: np.ndarray) -> np.ndarray:
-        """Predictions for rows of any groups; without `x`, for the fitted ones."""
-        joint, point = self.as_one()
-        data = joint.regression.data
-        columns = data.x if x is None else dict(zip(self.description.variables, x, strict=True))
-        if len(group) != len(next(iter(columns.values()))):
-            raise Error("Give one group, or a label for each row of x.", "group")
-        return joint.predict(point, {**columns, GROUP: group})[0]
-
-    def as_one(self) -> tuple[FitProblem, np.ndarray]:
-        """Its problem and point. Groups that were fitted apart are a joint fit that shares nothing."""
-        if self.description.shared is not None or not self.groups:
-            return self.problem, self.estimates.point
-        arrow = (joint := self.problem.unshared).regression.parameters.arrow
-        assert arrow is not None
-        return joint, arrow.flat(self.estimates.values)[None]
+    def forecast(self) -> Forecast:
+        return Forecast(self.description, self.estimates, self.problem, self._rows != 0)
 
     def predict(self, x: Any, group: Any = None) -> np.ndarray:
         """The model's values at `x`, which is given as it was to the fit.
 
         With groups there is a row for each, unless `group` or a column of `x` gives labels.
         """
-        which, arrow = self._group_of(x, group), self.description.parameters.arrow
-        if not self.groups:
-            return self.problem.predict(self.estimates.point, x)[self._rows]
-        if which is None:
-            points = (
-                self.estimates.point if arrow is None else self.estimates.values[0, arrow.slots]
-            )
-            return self.part(0).problem.predict(points, x)
-        if not which.ndim:
-            return self.part(int(which)).predict(x)
-        one = self.part(0).problem.regression
-        return self._as_joint(one.model.inputs(x, one.data)[0], which)
+        return self.forecast.predict(x, group)
 
     @property
     def fitted(self) -> np.ndarray:
-        data = self.description.data
-        if "samples" in self._made:
-            return self._made["samples"]["fitted"]
-        if data.group is not None:
-            return self._once("fitted", functools.partial(self._as_joint, None, data.group))
-        return self._once(
-            "fitted", lambda: self.predict({n: data.x[n] for n in self.description.variables})
-        )
-
-    def _noise(self, x: Any, part: Part, group: int | None) -> np.ndarray:
-        """The deviation of a new point."""
-        data = (
-            self.description.data
-            if group is None
-            else self.description.data.take(self.description.data.members[group])
-        )
-        size, known = np.sqrt(self.estimates.variance[part.row]), np.isfinite(data.y)
-        if data.sigma is None or not data.sigma.ndim:
-            return size if data.sigma is None else data.sigma
-        [name, *others] = self.description.variables
-        if data.has_sigma or others or data.x[name].shape != data.y.shape:
-            return np.median(data.sigma[known]) * (1 if data.has_sigma else size)
-        places, row = np.unique(np.real(data.x[name]), return_inverse=True)  # weights follow x
-        usual = np.sqrt(np.bincount(row, data.sigma**2) / np.bincount(row))
-        new, shape = part.problem.regression.at(x)
-        return size * np.interp(np.real(new.x[name]), places, usual).reshape(shape)
-
-    def band_of(
-        self, group: int | None, x: Any, level: float, sigma: Any = None, new: bool = False
-    ) -> np.ndarray:
-        """The curve of one group or of the whole fit, and its two edges."""
-        part = self.part(group)
-        noise = sigma if sigma is not None or not new else self._noise(x, part, group)
-        return bands.band(
-            part, x, level, float(self.critical_value(level, self.estimates.dof[part.row])), noise
-        )
+        """The model's values at the fitted rows."""
+        saved = self._made.get("samples")
+        return saved["fitted"] if saved else self._once("fitted", self.forecast.fitted)
 
     def band(
         self,
@@ -274,27 +187,8 @@ class FitResult(Shown, Generic[Each]):
                 raise Error("The poisson loss sets its own noise level. Leave out sigma.", "sigma")
             if not ((sigma := real_array(sigma, "sigma")) >= 0).all():
                 raise Error("sigma must be a standard deviation, which is not negative.", "sigma")
-        which, one = (
-            self._group_of(x, group),
-            functools.partial(self.band_of, x=x, level=level, sigma=sigma, new=new),
-        )
-        if which is None:
-            rows = range(len(self.groups) or len(self.estimates.dof) * (self._rows != 0))
-            edges = np.stack(list(map(one, rows)), axis=1) if rows else one(None)
-        elif not which.ndim:
-            edges = one(int(which))
-        else:
-            edges = np.empty((3, *self.predict(x, group).shape), self.description.data.y.dtype)
-            model = self.part(0).problem.regression.model
-            columns = dict(
-                zip(model.columns, model.inputs(x, self.description.data)[0], strict=True)
-            )
-            for at in np.unique(which):
-                own = {name: column[which == at] for name, column in columns.items()}
-                edges[:, which == at] = one(
-                    at, x=own, sigma=sigma[which == at] if np.ndim(sigma) else sigma
-                )
-        return edges[1], edges[2]
+        _, low, high = self.forecast.band(x, group, level, sigma, new)
+        return low, high
 
     def __reduce__(self) -> tuple[object, ...]:
         """The saved form, and with it the user's own model, which saving would leave out."""
@@ -332,6 +226,6 @@ class FitResult(Shown, Generic[Each]):
         return cls(description, estimates, quantities, problem or description.rebuilt, *rest)
 
     @staticmethod
-    def _stored_parts(record: Record, arrays: Arrays) -> tuple[object, ...]:
+    def _stored_parts(record: Record, arrays: Arrays) -> tuple[Any, ...]:
         """A subclass's further arguments."""
         return ()

@@ -115,7 +115,7 @@ def _peaks(part: Part, grid: np.ndarray) -> Arrays:
 def _curve(
     fit: FitResult, group: int | None, columns: list[np.ndarray], along: int, log_from: float
 ) -> Arrays:
-    part = fit.part(group)
+    part = fit.forecast.part(group)
     rows = slice(None) if group is None else fit.description.data.members[group]
 
     def as_x(places: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ def _curve(
         return np.stack(each, axis=-1) if len(each) > 1 else places
 
     def band(places: np.ndarray) -> np.ndarray:
-        return fit.band_of(group, as_x(places), 0.95)
+        return fit.forecast.curve(group, as_x(places), 0.95)
 
     if part.problem.regression.rows_stand_alone:
         grid = _grid(

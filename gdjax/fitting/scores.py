@@ -80,14 +80,14 @@ def require_same_data(fits: Mapping[str, FitResult]) -> None:
             (1 if data.sigma is None else data.sigma) + np.zeros(data.y.shape)
             for data in (one, two)
         )
-        alike = np.allclose(*noises, 1e-9, 0) and one.has_sigma == two.has_sigma
+        alike = np.allclose(next(noises), next(noises), 1e-9, 0) and one.has_sigma == two.has_sigma
         if (
             not alike
             or first.description.loss != fit.description.loss
             or bool(one.sigma_x) != bool(two.sigma_x)
         ):
             raise Error(
-                f"{name} and {title} differ in their loss, sigma or weights, so their errors cannot be compared.",
+                f"{name} and {title} differ in loss, sigma or weights, and cannot be compared.",
                 "models",
             )
 
@@ -100,7 +100,9 @@ def _mean_losses(
     (given, [level]), likelihood = regression.rows(DOUBLE), regression.likelihood
     if regression.observations.sigma_x:
         runner, cell = regression.runner(problem.hardware(True)), np.zeros(len(points), int)
-        output = runner.evaluate(Residuals.output, points, 1.0, cell)[:, : regression.count]
+        output = np.asarray(runner.evaluate(Residuals.output, points, 1.0, cell))[
+            :, : regression.count
+        ]
     else:
         output = problem.predictions(points, regression.data)
         output = output if likelihood.deviance else (output - given.y) * given.precision
@@ -128,7 +130,7 @@ def cross_validated(
     threshold = min(fit.description.threshold for fit in fits)  # one yardstick for all
     errors = np.full((len(fits), len(held_out)), np.nan)
     try:
-        problems = [fit.as_one() for fit in fits]
+        problems = [fit.forecast.as_one() for fit in fits]
     except Error:  # a loaded fit lacks the user's own code
         return errors, np.array(
             [np.average(fit.estimates.cost, weights=fit.estimates.count + 1e-300) for fit in fits]

@@ -97,7 +97,7 @@ def descend_from(
             x[status == Stop.NON_FINITE], success = np.nan, status == Stop.CONVERGED
         elif working.arrow and plan.choice.name == "lm":
             x, status, errors = lowest_end(problem, runner, working.arrow, points[0])
-            success, flat = status == Stop.CONVERGED, errors.undetermined.any(axis=1)
+            success, flat = status == Stop.CONVERGED, errors.undetermined.max(axis=1)
             cost = plan.problem.in_users_measure(errors.moments.cost)
             findings = Findings.of_point(x, cost, status, flat).with_effort(certain=False)
         else:

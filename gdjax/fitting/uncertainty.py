@@ -104,7 +104,9 @@ def _measure(objective: Residuals, x: Array, setup: Setup) -> tuple[Moments, _In
     if objective.width > LARGEST_COVARIANCE:
         totals, found = sums(parts), _Information(jnp.full((1, 1), jnp.nan, x.dtype), free)
     elif isinstance(objective.form, Arrow):
-        matrix = objective.gauss_newton(x, setup).matrix * _worth(objective, terms, rows)
+        matrix = jnp.asarray(objective.gauss_newton(x, setup).matrix) * _worth(
+            objective, terms, rows
+        )
         curved = likelihood.deviance and not likelihood.logit
         observed = objective.observed(x, setup) * count if curved else None
         totals, found = sums(parts), _Information(matrix, free, observed)
@@ -199,7 +201,7 @@ def _in_blocks(arrow: Arrow, found: _Information, least: float) -> tuple[np.ndar
     if found.observed is not None and np.isfinite(found.observed).all():
         observed, _, values = blocks.inverted(arrow, np.asarray(found.observed) * table, least)
         inverted = observed if np.sum(values > DOUBTFUL) == free.sum() else inverted
-    return free, inverted, pivot, factor, arrow.flat(unseen) & free, rank
+    return free, inverted, pivot, factor, arrow.flat(unseen) & free, np.asarray(rank)
 
 
 def prepare(runner: Runner[Residuals]) -> None:

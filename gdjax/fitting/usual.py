@@ -19,7 +19,7 @@ def _of_one_model(regression: Regression, points: np.ndarray) -> np.ndarray:
     allowed = ((moved >= parameters.low) & (moved <= parameters.high)).all(axis=1)
     for name in parameters.fixed:
         allowed &= (new[name] == old[name]).reshape(len(rows), -1).all(axis=1)
-    return np.where(allowed[:, None], moved, rows).reshape(points.shape)
+    return np.where(np.expand_dims(allowed, 1), moved, rows).reshape(points.shape)
 
 
 def in_usual_form(problem: FitProblem, points: np.ndarray) -> np.ndarray:

@@ -66,7 +66,10 @@ def _along_wofz(z: Pair, change: Pair) -> tuple[Pair, Pair]:
     for coefficient in _AT_INFINITY[1:]:
         tail = _times((tail[0] + coefficient, tail[1]), step)
     near = _times(z, (real, imag))
-    slope = jnp.where(far, tail[1], -2 * near[0]), jnp.where(far, -tail[0], 2 / _ROOT_PI - 2 * near[1])
+    slope = (
+        jnp.where(far, tail[1], -2 * near[0]),
+        jnp.where(far, -tail[0], 2 / _ROOT_PI - 2 * near[1]),
+    )
     return (real, imag), _times(slope, change)
 
 
@@ -74,7 +77,9 @@ def wofz(z: ArrayLike) -> Array:
     """Faddeeva's function, exp(-z²) erfc(-iz)."""
     z = jnp.asarray(z, jnp.result_type(z, 1j))
     upper = z.imag >= 0
-    w = lax.complex(*_upper_wofz(jnp.where(upper, z.real, -z.real), jnp.where(upper, z.imag, -z.imag)))
+    w = lax.complex(
+        *_upper_wofz(jnp.where(upper, z.real, -z.real), jnp.where(upper, z.imag, -z.imag))
+    )
     return jnp.where(upper, w, 2 * jnp.exp(-(jnp.where(upper, 0, z) ** 2)) - w)
 
 
@@ -85,7 +90,7 @@ def positive_voigt(x: ArrayLike, sigma: ArrayLike, gamma: ArrayLike) -> Array:
 
 
 def voigt(x: ArrayLike, sigma: ArrayLike, gamma: ArrayLike) -> Array:
-    """Of area one: a Gaussian of deviation `sigma`, blurred by a Lorentzian of half width `gamma`."""
+    """Of area one: a Gaussian of deviation `sigma` under a Lorentzian of half width `gamma`."""
     return positive_voigt(x, jnp.maximum(jnp.abs(sigma), _SLIGHT * jnp.abs(gamma)), jnp.abs(gamma))
 
 

@@ -10,7 +10,7 @@ from gdjax.report.summary import TextTable, number, with_error
 MOST_ROWS, _MOST_TWINS, _WIDTH = 36, 3, 96
 
 
-def _texts(value: float, error: float, noisy: bool) -> tuple[str, str]:
+def _texts(value: float, error: float, noisy: bool | np.bool_) -> tuple[str, str]:
     """An exact fit's errors are rounding, and say nothing of its digits."""
     return with_error(value, error) if noisy else (number(value), with_error(value, error)[1])
 

@@ -32,7 +32,7 @@ def _inverted(hessian: np.ndarray, free: np.ndarray, least: float, flat: bool) -
 def spreads(
     plan: Plan, findings: Findings, cells: range = range(1), swept: int = 1
 ) -> np.ndarray | None:
-    """For each cell's best minimum: its covariance per unit of each parameter, and last those units.
+    """For each cell's best minimum: its covariance per unit, and in a last row those units.
 
     One at a bound has NaN, and one that the cost does not determine an infinite variance.
     """

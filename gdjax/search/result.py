@@ -109,7 +109,7 @@ class Result(Shown):
         if self.spread is None:
             cause = "Errors depend on what the cost is, by a factor of √2."
             raise Error(
-                f"{cause} Give minimize errors='nll' for a negative log-likelihood, or errors='chi2'.",
+                f"{cause} Give errors='nll' for a negative log-likelihood, or errors='chi2'.",
                 "errors",
             )
         return self.spread

@@ -5,8 +5,8 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +78,9 @@ def _merit(sample: list[str], separator: str) -> tuple[bool, bool, int]:
         return False, False, -(separator != "\t")  # one column
     [(width, _)] = collections.Counter(len(row.cells) for row in wide).most_common(1)
     headed = any(len(row.cells) == width and not row.values for row in rows)
-    digits = sum(sum(map(str.isdigit, row.cells[at])) for row in wide for at in row.values)
+    [(span, _)] = collections.Counter(row.span for row in wide).most_common(1)
+    like = [row for row in wide if row.span <= span]  # a label such as "KO 1" has no value to free
+    digits = sum(sum(map(str.isdigit, row.cells[at])) for row in like for at in row.values)
     most = 2 * len(wide) > sum(bool(re.search("[0-9]", "".join(row.cells))) for row in rows)
     return most, headed, digits
 
@@ -140,6 +142,17 @@ class Lines:
 
     def row(self, line: int) -> Row:
         return Row.of(self.texts[line].decode(), self.separator)
+
+    def with_labels(self, columns: Collection[int]) -> "Lines":
+        """With text in these columns, so that the groups 1, 2 and "control" have like rows."""
+
+        def labelled(row: Row) -> Row:
+            kinds = (
+                TEXT if at in columns and row.cells[at] else k for at, k in enumerate(row.kinds)
+            )
+            return row._replace(kinds="".join(kinds)) if row.values.difference(columns) else row
+
+        return replace(self, forms=list(map(labelled, self.forms)))
 
     def flags(self, of_forms: Iterable[Any]) -> np.ndarray:
         """For each line, the value given for its form."""

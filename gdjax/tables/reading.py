@@ -102,10 +102,15 @@ class Source:
         name = sources.file_name(data) if isinstance(content, dict) else None
         return cls(label, name, content, index)
 
-    def table(self, wanted: Collection[str] = (), likely: Collection[str] = ()) -> Table:
+    def table(
+        self,
+        wanted: Collection[str] = (),
+        likely: Collection[str] = (),
+        labels: Collection[str] = (),
+    ) -> Table:
         """The longest block of like rows that has the `wanted` columns, or else `likely` ones."""
         if isinstance(self.content, dict):
-            return self._from_sheets(self.content, wanted, likely)
+            return self._from_sheets(self.content, wanted, likely, labels)
         own = [name for name, _ in self.content]
         has_x = any(matching_names(name, own) for name in {*likely} - {*wanted, "y"})
         lacking = [n for n in [*wanted, *(() if has_x else likely)] if not matching_names(n, own)]
@@ -116,13 +121,17 @@ class Source:
         return Table(self.label, names, columns, np.arange(len(columns[0])))
 
     def _from_sheets(
-        self, sheets: dict[str, Lines], wanted: Collection[str], likely: Collection[str]
+        self,
+        sheets: dict[str, Lines],
+        wanted: Collection[str],
+        likely: Collection[str],
+        labels: Collection[str],
     ) -> Table:
         """That of the first sheet with the most of the columns."""
         tables, failures = {}, []
         for sheet, lines in sheets.items():
             try:
-                tables[sheet] = self._from_lines(lines, wanted, likely)
+                tables[sheet] = self._from_lines(lines, wanted, likely, labels)
             except Error as error:
                 failures.append(f"in the sheet {sheet!r}, " * (len(sheets) > 1) + str(error))
         if not tables:
@@ -140,8 +149,18 @@ class Source:
         table = replace(tables[best], doubts=(*tables[best].doubts, *doubts))
         return replace(table, sheet=best) if len(sheets) > 1 else table
 
-    def _from_lines(self, lines: Lines, wanted: Collection[str], likely: Collection[str]) -> Table:
+    def _from_lines(
+        self,
+        lines: Lines,
+        wanted: Collection[str],
+        likely: Collection[str],
+        labels: Collection[str],
+    ) -> Table:
         choice, others = choose(lines, wanted, likely)
+        named = {match for name in labels for match in matching_names(name, choice.names)}
+        if named and len(choice.names) == len(choice.block.typical.cells):
+            lines = lines.with_labels([at for at, name in enumerate(choice.names) if name in named])
+            choice, others = choose(lines, wanted, likely)
         block, header = choice
         if not (data := block.data(header, choice.places([*wanted, *likely]))).size:
             raise Error(f"there are no rows under the header in row {header.line + 1}.")

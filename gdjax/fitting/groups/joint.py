@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.cells import Alike, alike_in, batches
@@ -32,7 +33,7 @@ class Joint:
     def logit(self) -> bool:
         return self.model.logit
 
-    def _one(self, values: Mapping[str, Array], x: Sequence[Array], group: Array) -> Array:
+    def _one(self, values: Mapping[str, Array], x: Sequence[Array], group: ArrayLike) -> Array:
         own = {name: values[name][group] for name in self.own}
         return jnp.asarray(conformed(self.model(x, {**values, **own}), (len(x[0]), *self.columns)))
 

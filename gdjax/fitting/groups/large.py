@@ -17,7 +17,7 @@ from gdjax.problem.objective import Need
 from gdjax.search.runner import Runner
 
 _STEPS, _ROUNDS = 40, 50  # after so many steps, the slowest groups go on at their own pace
-_LEFT = 1e-2  # of the tolerance, as a share of the cost, that a Newton step may still promise at a minimum
+_LEFT = 1e-2  # tolerances, of the cost, that a Newton step may still promise at a minimum
 
 
 def _judged_apart(
@@ -59,7 +59,9 @@ def lowest_end(
             cost, gradient, *_ = runner.evaluate(Need.GAUSS_NEWTON, x, errors.unit, cell, 1, True)
             judged = errors.free.copy()
             judged[0, arrow.slots[of_groups != Stop.CONVERGED][:, arrow.own]] = False
-            promise = blocks.variances(arrow, errors.inverse[0], gradient * judged).sum()
+            promise = blocks.variances(
+                arrow, errors.inverse[0], np.asarray(gradient) * judged
+            ).sum()
             if sure or promise * errors.moments.present <= _LEFT * tol * cost + regression.exact:
                 return x, of_groups.max(keepdims=True), errors
         moved, of_groups = _judged_apart(problem, runner, arrow, x[0])

@@ -41,8 +41,8 @@ class JointResiduals(Residuals):
         slot = self.form.flat(np.broadcast_to(np.arange(self.width), self.form.slots.shape))
         return jnp.where(slot == jnp.arange(self.width)[:, None], sizes, 0)
 
-    def padded(self, setup: Setup) -> tuple[Residuals, Setup]:
-        """With the rows once more, as (row of a tile, tile). `Rows.tiles` held the tile's inputs."""
+    def padded(self, setup: Setup) -> tuple["JointResiduals", Setup]:
+        """With the rows once more, as (row, tile), beside the tile's inputs in `Rows.tiles`."""
         rows = Rows(*setup.data)
         if self.tile is None or any(isinstance(part, PerCell) for part in jax.tree.leaves(setup)):
             return replace(self, tile=None), setup
@@ -91,8 +91,8 @@ class JointResiduals(Residuals):
         ) -> Array:
             given = *inputs[: tile.variables.start], *variables, *inputs[tile.variables.stop :]
             data = Rows._make([*own, rows.threshold, given, None, total, sigma_x, None, None])
-            cost, gradient, matrix, *_ = tile.gauss_newton(x, Setup(data, *box))
-            return jnp.concatenate([cost[None], gradient, jnp.ravel(matrix)])
+            cost, gradient, matrix, *_ = tile.gauss_newton(x, Setup(data, box[0], box[1], box[2]))
+            return jnp.concatenate([cost[None], gradient, jnp.asarray(matrix).ravel()])
 
         x, *box = (jnp.asarray(flat)[self.form.slots.T][:, owner] for flat in (x, *setup[1:4]))
         sums = jax.ops.segment_sum(

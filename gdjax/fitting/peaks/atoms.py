@@ -21,6 +21,8 @@ class Atoms:
     def __init__(self, x: np.ndarray, precision: np.ndarray, limits: tuple[float, float]) -> None:
         from scipy import sparse
 
+        self.largest = precision.max()  # so that no square overflows
+        precision = precision / self.largest
         order, places = np.argsort(x), np.unique(x)
         finest, span, centers, widths = np.median(np.diff(places)), np.ptp(places), [], []
         for width in finest * _RATIO ** np.arange(
@@ -75,7 +77,7 @@ class Atoms:
             height = (
                 abs(pull[at]) * (sign or np.sign(pull[at])) / np.sqrt(new[at] * self.squares[at])
             )
-            found.append(Bump(center, width, np.nan_to_num(height), gain[at]))
+            found.append(Bump(center, width, np.nan_to_num(height) / self.largest, gain[at]))
             gain[
                 np.abs(self.center - center) < np.minimum(self.width, width) + self.width / 2
             ] = -np.inf

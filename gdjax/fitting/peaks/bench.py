@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +50,8 @@ def _linearized(objective: Residuals, x: Array, setup: Setup) -> tuple[Array, Ar
     return objective.output(x, setup), jnp.asarray(objective.columns(x, setup))
 
 
-class Spectrum(NamedTuple):
+@dataclass(frozen=True)
+class Spectrum:
     values: Named  # what peaks share is repeated for each
     cost: float
 

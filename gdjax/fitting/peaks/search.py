@@ -10,7 +10,8 @@ import numpy as np
 
 from gdjax.engine.hardware import Hardware
 from gdjax.fitting.parameters import Named
-from gdjax.fitting.peaks.atoms import Atoms, Bump
+from gdjax.fitting.peaks import moves
+from gdjax.fitting.peaks.atoms import Atoms
 from gdjax.fitting.peaks.bench import Bench, Limits, Spectrum
 from gdjax.fitting.peaks.shapes import HALF_WIDTH, MOST_PEAKS, Peaks
 from gdjax.fitting.regression import Regression
@@ -21,7 +22,6 @@ _STEPS, _LAST_STEPS = 25, 200
 _BUMPS, _SPLITS, _DROPS = 2, 2, 2  # tried in one move; near the wanted count, twice as many
 _BEYOND = 2  # peaks past the wanted count, from which it comes back
 _BETTER = 0.5  # in chi-square: a smaller gain reopens nothing
-_APART, _NARROWER = 0.5, 0.8  # of its half width, for the two parts of a peak that is split
 _BEHIND, _RIVAL = 3, 1.5  # times the cost of the other sign: it gives up; it is worth finishing
 _ALONE, _PLAIN = 3, 25  # for a peak in plain sight: widths from any other; its gain in chi-square
 _WIDTHS = 8  # that are tried at guessed centres
@@ -58,9 +58,7 @@ class _Search:
         rows, self.x = Rows(*first.regression.setup.data), first.x
         self.precision = np.asarray(rows.precision * rows.weight) + np.zeros(len(self.x))
         self.y, self.count = np.asarray(rows.y, float), np.count_nonzero(self.precision)
-        self.atoms = Atoms(
-            self.x, self.precision / self.precision.max(), tuple(self.hull["center"])
-        )
+        self.atoms = Atoms(self.x, self.precision, tuple(self.hull["center"]))
         self.size = len(peaks.arrays)  # parameters of one peak
         room = (self.count - len(peaks.parameters)) // self.size + 1
         self.most = min(MOST_PEAKS + _BEYOND, max(room, peaks.count or 1))
@@ -71,36 +69,6 @@ class _Search:
     def bare(self) -> Spectrum:
         values = {name: np.zeros(() if name in self.peaks.of_baseline else 0) for name in self.hull}
         return self.bench(self.peaks.count or 1).fitted([values], self.hull, _LAST_STEPS)[0]
-
-    def half_widths(self, values: Named) -> np.ndarray:
-        if "gamma" in values:
-            return values["gamma"] / 2 + np.hypot(values["gamma"] / 2, HALF_WIDTH * values["width"])
-        return values["width"] * (HALF_WIDTH if self.peaks.shape == "gaussian" else 1)
-
-    def shaped(self, half: np.ndarray) -> Named:
-        """Peaks of these half widths, midway between the shapes that they can take."""
-        factor = {"gaussian": 1 / HALF_WIDTH, "voigt": 0.6}.get(self.peaks.shape, 1)
-        every = dict(width=factor * half, gamma=half / 2, mix=np.full(len(half), 0.5))
-        return {name: every[name] for name in self.peaks.shaping}
-
-    def with_bump(self, values: Named, bump: Bump, own_width: bool) -> Named:
-        """What is shared stays as it is, unless the bump is to lend its `own_width` to all."""
-        new = self.shaped(np.array([HALF_WIDTH * bump.width]))
-        area = bump.height / self.precision.max() * bump.width * np.sqrt(2 * np.pi)
-        new |= dict(area=np.array([area]), center=np.array([bump.center]))
-        grown = values | {name: np.append(values[name], entry) for name, entry in new.items()}
-        for name in self.peaks.shared:
-            grown[name][:] = grown[name][-1 if own_width and name != "mix" else 0]
-        return grown
-
-    def with_split(self, values: Named, at: int) -> Named:
-        names, half = ("area", "center", *self.peaks.shaping), self.half_widths(values)[at]
-        grown = values | {name: np.append(values[name], values[name][at]) for name in names}
-        grown["area"][[at, -1]] /= 2
-        grown["center"][[at, -1]] += np.array([-1, 1]) * _APART * half
-        for name in {"width", "gamma"}.intersection(names).difference(self.peaks.shared):
-            grown[name][[at, -1]] *= _NARROWER
-        return grown
 
     def lowest(self, starts: list[Named], limits: Limits) -> Spectrum:
         bench = self.bench(max(len(starts[0]["area"]), self.peaks.count or 1))
@@ -113,14 +81,26 @@ class _Search:
             values, limits
         )
         bumps = self.atoms.best(misfit, columns, sign, _BUMPS * effort)
-        starts = [self.with_bump(values, bump, False) for bump in bumps]
-        starts += [self.with_bump(values, bumps[0], True)] * bool(self.peaks.shared and old.count)
+        starts = [moves.with_bump(self.peaks, values, bump, False) for bump in bumps]
+        starts += [moves.with_bump(self.peaks, values, bumps[0], True)] * bool(
+            self.peaks.shared and old.count
+        )
         # A peak that hides two leaves misfits around it, of which its own columns take up most.
         under = np.exp(
-            -(((self.x - values["center"][:, None]) / self.half_widths(values)[:, None]) ** 2) / 4
+            -(
+                (
+                    (self.x - values["center"][:, None])
+                    / moves.half_widths(self.peaks, values)[:, None]
+                )
+                ** 2
+            )
+            / 4
         )
         alike = under[:, 1:] @ (misfit[1:] * misfit[:-1]) + under @ (misfit**2 - np.mean(misfit**2))
-        starts += [self.with_split(values, at) for at in np.argsort(-alike)[: _SPLITS * effort]]
+        starts += [
+            moves.with_split(self.peaks, values, at)
+            for at in np.argsort(-alike)[: _SPLITS * effort]
+        ]
         return self.lowest(starts, limits)
 
     def fewer(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
@@ -135,34 +115,21 @@ class _Search:
         ) ** 2
         ranks = np.argsort(worth / variances[: old.count])[: _DROPS * effort]
         return self.lowest(
-            [self.without(values, at) for at in dict.fromkeys([*ranks, worth.argmin()])], limits
+            [
+                moves.without(self.peaks, values, at)
+                for at in dict.fromkeys([*ranks, worth.argmin()])
+            ],
+            limits,
         )
-
-    def apart(self, values: Named) -> np.ndarray:
-        """(peak, peak): their distances, over the sums of their half widths."""
-        center, half = values["center"], self.half_widths(values)
-        return np.abs(center - center[:, None]) / (half + half[:, None]) + np.diag(np.inf + half)
-
-    def without(self, values: Named, at: int) -> Named:
-        """A peak that overlaps it takes its area."""
-        rest, apart = {name: value.copy() for name, value in values.items()}, self.apart(values)[at]
-        if apart[near := apart.argmin()] < 1 and (total := values["area"][[near, at]].sum()):
-            share = np.clip(values["area"][at] / total, 0, 1)
-            for name in self.peaks.arrays:
-                rest[name][near] += share * (values[name][at] - values[name][near])
-            rest["area"][near] = total
-        return rest | {
-            name: np.delete(rest[name], at) for name in ("area", "center", *self.peaks.shaping)
-        }
 
     def with_all_in_sight(self, old: Spectrum, sign: int) -> Spectrum:
         """Where the shape is not quite right, two peaks on a strong one can gain more than one
         on a weak one that stands alone. But whoever counted the peaks meant the weak one."""
         values, limits, atoms = old.values, _with_sign(self.hull, sign), self.atoms
-        if (apart := self.apart(values).min(axis=1)).min() > 1:
+        if (apart := moves.apart(self.peaks, values).min(axis=1)).min() > 1:
             return old
         misfit, columns = self.bench(old.count).linearized(values, limits)
-        half, own = self.half_widths(values), HALF_WIDTH * atoms.width[:, None]
+        half, own = moves.half_widths(self.peaks, values), HALF_WIDTH * atoms.width[:, None]
         alone = (np.abs(atoms.center[:, None] - values["center"]) > _ALONE * (half + own)).all(
             axis=1
         )
@@ -171,27 +138,33 @@ class _Search:
         if not bump.gain > _PLAIN * np.mean(misfit**2):
             return old
         new = self.lowest(
-            [self.with_bump(self.without(values, apart.argmin()), bump, False)], limits
+            [
+                moves.with_bump(
+                    self.peaks, moves.without(self.peaks, values, apart.argmin()), bump, False
+                )
+            ],
+            limits,
         )
-        parted = np.sum(self.apart(new.values) <= 1) < np.sum(self.apart(values) <= 1)
+        parted = np.sum(moves.apart(self.peaks, new.values) <= 1) < np.sum(
+            moves.apart(self.peaks, values) <= 1
+        )
         return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
 
     def bic(self, found: Spectrum) -> float:
         return self.count * np.log(found.cost) + found.count * self.size * np.log(self.count)
 
     def wanted(self, best: list[Spectrum]) -> int:
-        return self.peaks.count or min(best[1 : MOST_PEAKS + 1] or best, key=self.bic).count
+        return self.peaks.count or 1 + int(
+            np.argmin([*map(self.bic, best[1 : MOST_PEAKS + 1]), np.inf])
+        )
 
     def grown(self, sign: int) -> list[Spectrum]:
         """The best fit of each count."""
-        best, count, tried = [self.bare()], 0, set()
+        best, count, tried, better = [self.bare()], 0, set[float](), 1 - _BETTER / self.count
         for _ in range(self.most * (4 + _BEYOND)):
             if count >= min(self.wanted(best) + _BEYOND, self.most):
                 break
-            effort, better = (
-                1 + (count + 1 >= self.wanted(best) > 0 and bool(self.peaks.count)),
-                1 - _BETTER / self.count,
-            )
+            effort = 2 if self.peaks.count and count + 1 >= self.peaks.count else 1
             if best[count].cost in tried and count + 1 < len(best):
                 count += 1
                 continue
@@ -200,11 +173,9 @@ class _Search:
             if count < len(best) and not new.cost < best[count].cost * better:
                 continue
             best[count : count + 1] = [new]
-            while (
-                count > 1
-                and (new := self.fewer(best[count], sign, effort)).cost
-                < best[count - 1].cost * better
-            ):
+            while count > 1:
+                if not (new := self.fewer(new, sign, effort)).cost < best[count - 1].cost * better:
+                    break
                 best[count := count - 1] = new
         return best
 
@@ -237,7 +208,9 @@ class _Search:
         for half in np.geomspace(
             self.atoms.width[0], np.ptp(self.x) / (2 + 2 * len(center)), _WIDTHS
         ):
-            own = self.shaped(np.full(len(center), half)) | {"area": 2 * half * heights}
+            own = moves.shaped(self.peaks, np.full(len(center), half)) | {
+                "area": 2 * half * heights
+            }
             flat = {name: np.array(level * (name == "c0")) for name in self.peaks.of_baseline}
             given = {n: v + 0 * (own | flat).get(n, v) for n, v in guess.items() if n in bare}
             yield own | flat | given
@@ -272,7 +245,8 @@ def find_spectrum(regression: Regression, signs: tuple[int, ...], hardware: Hard
         and "center" not in guess
         and (found := search.with_all_in_sight(found, sign)).cost > lowest
     ):
-        cause = f"A fit with a {1 - lowest / found.cost:.0%} lower cost leaves a separate peak out, to put two on another."
+        cause = f"A fit with a {1 - lowest / found.cost:.0%} lower cost leaves a separate peak out,"
+        cause += " to put two on another."
         notes.append(f"{cause} Try one more peak or another shape, or share less.")
     values = found.values | {name: found.values[name][0] for name in peaks.shared}
     if regression.likelihood.name == "poisson" and "c0" in values:  # no count may be negative
