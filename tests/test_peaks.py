@@ -7,7 +7,10 @@ import pytest
 from pytest import approx
 
 import gdjax
+from gdjax.fitting.peaks.coarse import coarsened
+from gdjax.fitting.posing import pose
 from gdjax.report import figures
+from gdjax.search.options import Options
 
 X = np.linspace(1000, 1030, 300)
 NOISE = np.random.default_rng(0).normal(0, 0.01, 300)
@@ -82,3 +85,12 @@ def test_a_model_that_steps_through_its_rows_is_drawn_between_them_only_if_it_ca
     curve = gdjax.fit(stepped, t, 2 * np.exp(-t)).curves()
     assert len(curve["x"]) > 100 and curve["y"] == approx(2 * np.exp(-curve["x"]))
     assert gdjax.fit(normalized, t, np.exp(-t)).curves()["x"] == approx(t)
+
+
+def test_a_long_spectrum_is_searched_in_fewer_rows_that_keep_a_narrow_peak():
+    x = np.linspace(0, 1000, 100_000)
+    clean = np.exp(-(((x - 300) / 0.05) ** 2) / 2) + np.exp(-(((x - 600) / 20) ** 2) / 2)
+    y = clean + np.random.default_rng(0).normal(0, 0.05, len(x))
+    few = coarsened(pose(Options(), "linear", x, y).regression)
+    misfit = (few.data.y - np.interp(few.x[0], x, clean)) / few.observations.sigma / 0.05
+    assert len(few.data.y) < 3000 and few.data.y.max() > 0.9 and misfit.std() == approx(1, 0.1)

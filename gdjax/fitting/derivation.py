@@ -117,7 +117,8 @@ class Derivation:
         }
         values = fixed | self.parameters.layout.unflatten(flat)
         for name, rule in (self.each | self.whole).items():
-            used = [item for item in getattr(rule, "postfix", values) if isinstance(item, str)]
+            names = getattr(rule, "names", values)
+            used = [item for item in getattr(rule, "postfix", names) if isinstance(item, str)]
             mapped = {other: values[other] for other in used if other in own}
 
             def apply(more: dict[str, Array], rule: Rule = rule, name: str = name) -> Array:

@@ -60,8 +60,9 @@ def read_model(model: Any) -> Known:
         spec = {"name": "polynomial", "degree": model.degree}
         return Known(model, f"polynomial of degree {model.degree}", spec)
     if isinstance(model, Peaks):
-        derived = {"height": model.height, "fwhm": model.fwhm}
-        return Known(model, model.title, model.spec, Registered(model, {}, derived, model.in_order))
+        return Known(
+            model, model.title, model.spec, Registered(model, {}, model.derived, model.in_order)
+        )
     if not callable(model):
         raise Error(f"model must be a formula, a function or a name, not {model!r:.60}.", "model")
     built_in = next((key for key, own in models.BUILT_IN.items() if own is sense), None)

@@ -45,9 +45,7 @@ def _log_from(x: np.ndarray, of_doses: bool) -> float:
     if x.min() > 0:
         return low * (crowded or of_doses)
     diluted = len(above) > 3 and high > 10 * low and factors.std() < _DILUTION * factors.mean()
-    return 10 ** np.floor(np.log10(low / 2)) * (
-        diluted or of_doses or (crowded and high / low > _DECADES**2)
-    )
+    return low / 2 * (diluted or of_doses or (crowded and high / low > _DECADES**2))
 
 
 def _grid(

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec, SubplotSpec
+from matplotlib.ticker import FixedLocator
 from mpl_toolkits.mplot3d import Axes3D
 from numpy.typing import ArrayLike
 
@@ -126,6 +127,17 @@ def finite(values: ArrayLike) -> np.ndarray:
 
 def scale(log: object) -> str:
     return "log" if log else "linear"
+
+
+def log_axis_with_zero(ax: Axes, first: float, last: float) -> None:
+    """A short linear stretch below `first` gives dose 0 its place."""
+    ax.set_xscale("symlog", linthresh=first, linscale=0.4)
+    decades = 10.0 ** np.arange(np.floor(np.log10(first)), np.log10(last) + 1)
+    between = np.outer(decades, np.arange(2, 10)).ravel()
+    ax.xaxis.set_major_locator(
+        FixedLocator([0, *decades[decades >= first][:: 1 + len(decades) // 10]])
+    )
+    ax.xaxis.set_minor_locator(FixedLocator(between[between >= first].tolist()))
 
 
 def spans_decades(values: ArrayLike, decades: float = 2) -> bool:

@@ -95,10 +95,8 @@ def draw_points(
                 seen.sigma_x[name][rows] if name in seen.sigma_x else None,
             )
             ax.errorbar(x[rows], y[rows], *bars, fmt="none", color=own, lw=0.6)
-    if curves["log"] and x.min() <= 0:  # a short linear stretch gives dose 0 its place
-        ax.set_xscale(
-            "symlog", linthresh=float(curves["log_from"]), linscale=0.5, subs=range(2, 10)
-        )
+    if curves["log"] and x.min() <= 0:
+        canvas.log_axis_with_zero(ax, float(curves["log_from"]), x.max())
     else:
         ax.set_xscale(canvas.scale(curves["log"]))
 

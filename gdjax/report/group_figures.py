@@ -31,7 +31,8 @@ def _draw_group(
         strict=True,
     ):
         ax.plot(curve["x"], y, color=colours[1], zorder=1.5)
-        ax.fill_between(curve["x"], low, high, color=colours[1], alpha=0.2, lw=0)
+        if isinstance(fit, Fit) or fit.estimates.success[at]:
+            ax.fill_between(curve["x"], low, high, color=colours[1], alpha=0.2, lw=0)
     ax.dataLim.set(view)
     ax.autoscale_view()
 
@@ -73,7 +74,8 @@ def group_panels(fit: Fit | Fits, ax: Axes | None = None) -> Figure:
     for view in views * alike:
         view.set_ylim(min(v.get_ylim()[0] for v in views), max(v.get_ylim()[1] for v in views))
     some = f"; the first {count} of {len(fit.groups):,}" * (len(fit.groups) > count)
-    views[-1 - (count - 1) % columns].set_xlabel(canvas.text(f"{fit_figures.along(fit)[0]}"))
+    for view in views[-columns:]:
+        view.set_xlabel(canvas.text(fit_figures.along(fit)[0]))
     views[(count - 1) // columns // 2 * columns].set_ylabel(canvas.text(fit_figures.y_label(fit)))
     if len(figure.axes) == count:  # the figure is all ours
         figure.suptitle(canvas.text(f"By {data.by}{some}"), fontsize="medium")

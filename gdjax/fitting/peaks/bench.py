@@ -67,8 +67,6 @@ class Bench:
         self.peaks, self.room, self.x = replace(peaks, count=room), room, given.x[0].ravel()
         model = Model.of(read_model(self.peaks), given.data, None)
         parameters, seen = Parameters.read(model, None, None, None), given.observations
-        if given.likelihood.name == "poisson":
-            seen = seen._replace(sigma=np.sqrt(seen.y + 1))
         parts = given.data, model, SQUARED, parameters, seen._replace(sigma_x={}), given.dtype
         self.regression = Regression(*parts, length=given.length, fewest=1)
         runner, self.layout = self.regression.runner(hardware), parameters.layout

@@ -13,6 +13,7 @@ from gdjax.fitting.parameters import Named
 from gdjax.fitting.peaks import moves
 from gdjax.fitting.peaks.atoms import Atoms
 from gdjax.fitting.peaks.bench import Bench, Limits, Spectrum
+from gdjax.fitting.peaks.coarse import coarsened
 from gdjax.fitting.peaks.shapes import HALF_WIDTH, MOST_PEAKS, Peaks
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Rows
@@ -53,15 +54,21 @@ class _Search:
     def __init__(self, regression: Regression, peaks: Peaks, hardware: Hardware) -> None:
         self.peaks, self.each = peaks, _limits(regression, peaks)
         self.hull = {name: np.array([v[0].min(), v[1].max()]) for name, v in self.each.items()}
+        if regression.likelihood.name == "poisson":  # least squares stands in
+            seen = regression.observations
+            regression = replace(regression, observations=seen._replace(sigma=np.sqrt(seen.y + 1)))
+        self.penalty, regression = (
+            len(peaks.arrays) * np.log(regression.count),
+            coarsened(regression),
+        )
         self._benches = functools.cache(lambda room: Bench(regression, peaks, room, hardware))
         first = self.bench(peaks.count or 1)
         rows, self.x = Rows(*first.regression.setup.data), first.x
         self.precision = np.asarray(rows.precision * rows.weight) + np.zeros(len(self.x))
-        self.y, self.count = np.asarray(rows.y, float), np.count_nonzero(self.precision)
+        self.y, self.count = np.asarray(rows.y, float), int(np.count_nonzero(self.precision))
         self.atoms = Atoms(self.x, self.precision, tuple(self.hull["center"]))
-        self.size = len(peaks.arrays)  # parameters of one peak
-        room = (self.count - len(peaks.parameters)) // self.size + 1
-        self.most = min(MOST_PEAKS + _BEYOND, max(room, peaks.count or 1))
+        room = (self.count - len(peaks.parameters)) // len(peaks.arrays) + 1
+        self.most: int = min(MOST_PEAKS + _BEYOND, max(room, peaks.count or 1))
 
     def bench(self, count: int) -> Bench:
         return self._benches(min(max(_ROOM, 1 << (count - 1).bit_length()), MOST_PEAKS + _BEYOND))
@@ -151,7 +158,7 @@ class _Search:
         return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
 
     def bic(self, found: Spectrum) -> float:
-        return self.count * np.log(found.cost) + found.count * self.size * np.log(self.count)
+        return self.count * np.log(found.cost) + found.count * self.penalty
 
     def wanted(self, best: list[Spectrum]) -> int:
         return self.peaks.count or 1 + int(

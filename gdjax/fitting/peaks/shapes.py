@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,16 @@ SHAPES: dict[str, tuple[Callable[..., Array], tuple[str, ...], Callable[..., Arr
     "voigt": (positive_voigt, ("width", "gamma"), _voigt_half_width),
     "pseudo_voigt": (_pseudo_voigt, ("width", "mix"), lambda width, mix: width),
 }
+
+
+class Using(NamedTuple):
+    """A function of the parameters that says which it uses, as a formula does."""
+
+    names: tuple[str, ...]
+    function: Callable[..., Array]
+
+    def __call__(self, values: Mapping[str, Array]) -> Array:
+        return self.function(*jnp.broadcast_arrays(*(values[name] for name in self.names)))
 
 
 @dataclass(frozen=True)
@@ -118,12 +128,16 @@ class Peaks:
         values = {name: jnp.asarray(value) for name, value in values.items()}
         return self.each(x, values).sum(axis=0).reshape(x.shape) + self.background(x, values)
 
-    def height(self, values: Mapping[str, Array]) -> Array:
-        area, *shaping = jnp.broadcast_arrays(*(values[n] for n in ("area", *self.shaping)))
+    def _height(self, area: Array, *shaping: Array) -> Array:
         return area * SHAPES[self.shape][0](jnp.zeros_like(area), *shaping)
 
-    def fwhm(self, values: Mapping[str, Array]) -> Array:
-        return 2 * SHAPES[self.shape][2](*jnp.broadcast_arrays(*map(values.get, self.shaping)))  # type: ignore[arg-type]
+    def _fwhm(self, *shaping: Array) -> Array:
+        return 2 * SHAPES[self.shape][2](*shaping)
+
+    @property
+    def derived(self) -> dict[str, Using]:
+        height = Using(("area", *self.shaping), self._height)
+        return {"height": height, "fwhm": Using(self.shaping, self._fwhm)}
 
     def bounds(self, x: np.ndarray) -> dict[str, tuple[float, float]]:
         if x.size != len(x) or x.dtype.kind == "c" or len(places := np.unique(x)) < 2:
