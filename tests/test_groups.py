@@ -179,6 +179,15 @@ def test_labels_stay_text_from_the_file_to_the_spreadsheet(run_cli, tmp_path):
     assert float(table["gap"]["value"]) == approx(1) and table["gap"]["note"] == "derived"
 
 
+def test_a_config_compares_ways_to_share(run_cli, tmp_path):
+    FEW.to_csv(tmp_path / "t.csv", index=False)
+    ways = "{own: {model: a + b*x, shared: b}, same: {model: a + b*x, shared: [a, b]}}"
+    (tmp_path / "c.yaml").write_text(f"data: t.csv\nby: g\nweights: 1/y^2\nmodels: {ways}\n")
+    code, out, _ = run_cli("run", "c.yaml")
+    assert code == 0 and "nested models only" in out
+    assert set(pd.read_csv("runs/c/parameters.csv")["model"]) == {"own", "same"}
+
+
 def test_a_sweep_takes_what_is_shared_as_an_axis():
     more = dict(model="a + b*x", data=FEW, by="g", derived={"gap": "a['g0'] - a['g1']"})
     table = gdjax.sweep(over={"shared": [[], ["b"], ["a", "b"]]}, **more).table

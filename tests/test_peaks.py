@@ -94,3 +94,9 @@ def test_a_long_spectrum_is_searched_in_fewer_rows_that_keep_a_narrow_peak():
     few = coarsened(pose(Options(), "linear", x, y).regression)
     misfit = (few.data.y - np.interp(few.x[0], x, clean)) / few.observations.sigma / 0.05
     assert len(few.data.y) < 3000 and few.data.y.max() > 0.9 and misfit.std() == approx(1, 0.1)
+
+
+def test_a_spike_is_no_peak_under_a_robust_loss():
+    spiked = PEAKS + LINE + NOISE + 9 * (np.arange(len(X)) % 70 == 20)
+    model = pose(Options(), "peaks", X, spiked, loss="cauchy").regression.model
+    assert model.title == "4 gaussian peaks"

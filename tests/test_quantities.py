@@ -171,6 +171,12 @@ def test_a_minimum_has_errors_once_its_cost_has_a_kind(tmp_path):
         gdjax.minimize(nll, start).interval()
 
 
+def test_a_sweep_has_the_errors_of_each_cell(tmp_path):
+    more = dict(over={"s": [1.0, 3.0]}, errors="chi2", out=tmp_path)
+    assert list(gdjax.sweep("(x/s)^2", 1, **more).table["stderr.x"]) == approx([1, 3])
+    assert gdjax.load(tmp_path).result(1).stderr == approx({"x": 3})
+
+
 def test_a_minimum_on_a_bound_or_in_a_valley_has_no_ordinary_error():
     more = dict(bounds={"c": (2, 3)}, errors="chi2")
     found = gdjax.minimize("(a + b - 1)^2 + c^2 + (d/3)^2", dict(a=0, b=0, c=2.5, d=1), **more)

@@ -79,7 +79,11 @@ def _summary_rows(table: Table, found: Dataset) -> np.ndarray:
     ]
     if any(part.shape[:1] != (count,) for part in parts + errors):
         return np.zeros(count, bool)
-    return table.summary_rows(np.real(np.column_stack([p.reshape(count, -1) for p in parts])))
+    flags = table.summary_rows(np.real(np.column_stack([p.reshape(count, -1) for p in parts])))
+    if found.group is not None:  # a whole group may repeat the values of those above it
+        sizes = np.bincount(group := found.group + 1)
+        flags &= ~((np.bincount(group, flags) == sizes) & (sizes > 1))[group] | (group == 0)
+    return flags
 
 
 def from_table(

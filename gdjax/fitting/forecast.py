@@ -89,6 +89,8 @@ class Forecast:
         """The deviation of a new point. Relative weights are taken to follow x."""
         data, [name, *others] = self.description.data, self.description.variables
         data = data.take(data.members[group]) if data.groups and group is not None else data
+        if self.many and not data.groups and data.has_sigma:
+            raise Error("fit_many keeps no copy of sigma. Give that of the new points.", "sigma")
         size = 1 if data.has_sigma else np.sqrt(self.estimates.variance[part.row])
         if data.sigma is None or not data.sigma.ndim:
             return np.asarray(size if data.sigma is None else data.sigma)

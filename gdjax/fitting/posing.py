@@ -82,7 +82,9 @@ def with_peaks(
         )
     if peaks.count is None or len(signs) > 1:
         with np.errstate(all="ignore"):
-            values, sign, notes = find_spectrum(one, signs, problem.hardware(False))
+            values, sign, notes = find_spectrum(
+                one, signs, problem.hardware(False), problem.options.time_limit
+            )
         signs = (sign,)
         problem = problem if peaks.count or not recount else recount(len(values["area"]))
         problem = replace(problem, notes=notes)

@@ -152,7 +152,9 @@ def chosen(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
     if working.has_peaks:
         if complete:  # and yet a search was asked for
             working = working.of_cells(np.arange(1), guess * np.nan)
-        values = find_spectrum(working, (working.sign_of_peaks,), problem.hardware(False))[0]
+        values = find_spectrum(
+            working, (working.sign_of_peaks,), problem.hardware(False), problem.options.time_limit
+        )[0]
         return np.concatenate([start_at(working, values)] + [guess[:, None]] * complete, 1), None
     if working.size > LARGEST_DENSE:
         raise Error(f"With over {LARGEST_DENSE} parameters, give a guess for each.", "guess")

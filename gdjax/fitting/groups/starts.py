@@ -12,6 +12,7 @@ from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.residuals import Residuals, Rows
 from gdjax.fitting.structure.linearity import linear_parameters
 from gdjax.fitting.usual import in_usual_form
+from gdjax.interrupts import Deadline
 from gdjax.methods.forms import Arrow
 from gdjax.problem.objective import Setup
 from gdjax.search.budget import affordable
@@ -29,16 +30,25 @@ def _padded(points: np.ndarray, count: int) -> np.ndarray:
     return np.take(points, np.arange(count), axis=-2, mode="wrap")
 
 
+def _with_time(problem: FitProblem, share: float) -> FitProblem:
+    seconds = problem.options.time_limit
+    return replace(
+        problem, options=replace(problem.options, time_limit=seconds and share * seconds)
+    )
+
+
 def for_each_cell(problem: FitProblem) -> np.ndarray:
     """(cell, start, parameter). A batch cannot read peaks or tones off cells that differ in x, so
     the cells that it fits worst are searched alone, for as long as that helps."""
-    regression = problem.regression
+    regression, deadline = problem.regression, Deadline(problem.options.time_limit)
     if not starts.needs_search(problem):
         return starts.chosen(problem)[0]
     sound = np.flatnonzero(regression.observations.sound(regression.fewest or regression.size))
 
     def alone(cell: int) -> np.ndarray:
-        return starts.chosen(replace(problem, regression=regression.of_cell(cell)))[0][0]
+        return starts.chosen(
+            replace(_with_time(problem, 1 / len(sound)), regression=regression.of_cell(cell))
+        )[0][0]
 
     few, cells = len(sound) <= _FEW, np.arange(regression.cells)
     found = {cell: alone(cell) for cell in sound[: None if few else int(regression.has_peaks)]}
@@ -47,7 +57,9 @@ def for_each_cell(problem: FitProblem) -> np.ndarray:
         explorer = starts.explorer_of(problem, regression)
         lent = np.tile(found[sound[0]][:1], (len(cells), 1, 1)) if found else None
         batch = (
-            starts.chosen(problem)[0] if lent is None else explorer.run(lent, cells, _LAST_STEPS)[0]
+            starts.chosen(_with_time(problem, 1 / 2))[0]
+            if lent is None
+            else explorer.run(lent, cells, _LAST_STEPS)[0]
         )
         costs = explorer.run(batch[:, :1], cells, 0)[1][:, 0]
         gaps = regression.observations.gaps
@@ -59,7 +71,7 @@ def for_each_cell(problem: FitProblem) -> np.ndarray:
                 cost = explorer.run(own[None, :1], cells[[cell]], 0)[1][0, 0]
                 found[cell] = own if cost < costs[cell] else batch[cell]
                 gained = cost * (1 + _WORTH / counts[cell]) + regression.exact[cell] < costs[cell]
-                if (idle := 0 if gained else idle + 1) == _PATIENCE:
+                if (idle := 0 if gained else idle + 1) == _PATIENCE or deadline.passed:
                     break
     points = _padded(batch, max([batch.shape[1], *map(len, found.values())]))
     for cell, own in found.items():
@@ -126,6 +138,7 @@ def for_joint_fit(problem: FitProblem) -> tuple[np.ndarray, Tries]:
         problem.regression,
     )
     assert pooled is not None and arrow is not None
+    deadline, pooled = Deadline(problem.options.time_limit), _with_time(pooled, 1 / 3)
     own, joining = _own_fits(pooled, arrow), _Joining(problem, arrow)
     work = (_STEPS + _LAST_STEPS // 4) * joining.runner.step_work * regression.objective.width
     count = affordable(work, _DONOR_SHARE, *_DONORS) * bool(arrow.shared.size)
@@ -140,6 +153,8 @@ def for_joint_fit(problem: FitProblem) -> tuple[np.ndarray, Tries]:
     single = pooled.longest.regression.objective
     shaping = np.setdiff1d(arrow.own, linear_parameters(single.program, single.layout))
     for _ in range(_ROUNDS * bool(shaping.size and arrow.shared.size)):
+        if deadline.passed:
+            break
         best = ends[0, arrow.slots]
         again = _own_fits(pooled, arrow, shared := best[0, arrow.shared])
         new, cost = joining.descended(joining.best_of(np.vstack([best[None], again]), shared)[None])

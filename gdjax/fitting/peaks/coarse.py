@@ -1,4 +1,4 @@
-"""A long spectrum in fewer rows, for its search: neighbours are averaged where it is straight."""
+"""The rows that a search for peaks sees: under least squares, and no more than it needs."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from gdjax.fitting.outliers import MAD_TO_SIGMA
 from gdjax.fitting.regression import Regression
 
 _FEWEST = 1000  # rows that stay, however straight it is
+_WINDOW = 5  # rows, of which two may be spikes
 _BENT = 4  # standard errors
 
 
@@ -19,8 +20,25 @@ def _bends(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.abs(y[1:-1] - share * y[2:] - (1 - share) * y[:-2]) / np.sqrt(variance)
 
 
+def for_least_squares(regression: Regression) -> Regression:
+    """Counts get their noise as sigma. Under a robust loss, a spike is no peak."""
+    from scipy.ndimage import median_filter
+
+    seen, likelihood = regression.observations, regression.likelihood
+    if likelihood.name == "poisson":
+        seen = seen._replace(sigma=np.sqrt(seen.y + 1))
+    elif likelihood.threshold:
+        rows = np.flatnonzero(seen.present)
+        rows = rows[np.argsort(regression.x[0].ravel()[rows], kind="stable")]
+        y, gaps = seen.y[0, rows], ~seen.present[None]
+        noise = MAD_TO_SIGMA * np.median(np.abs(np.diff(y, 2))) / 6**0.5
+        gaps[0, rows] = np.abs(y - median_filter(y, _WINDOW, mode="mirror")) > _BENT * noise
+        seen = seen._replace(gaps=gaps)
+    return replace(regression, observations=seen)
+
+
 def coarsened(regression: Regression) -> Regression:
-    """For least squares. Runs of 2, 4, 8, ... rows merge, until runs twice as long show a bend."""
+    """Runs of 2, 4, 8, ... rows are averaged, until runs twice as long show a bend."""
     seen, rows = regression.observations, np.flatnonzero(regression.observations.present)
     if len(rows) < 4 * _FEWEST:
         return regression

@@ -13,10 +13,11 @@ from gdjax.fitting.parameters import Named
 from gdjax.fitting.peaks import moves
 from gdjax.fitting.peaks.atoms import Atoms
 from gdjax.fitting.peaks.bench import Bench, Limits, Spectrum
-from gdjax.fitting.peaks.coarse import coarsened
+from gdjax.fitting.peaks.coarse import coarsened, for_least_squares
 from gdjax.fitting.peaks.shapes import HALF_WIDTH, MOST_PEAKS, Peaks
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Rows
+from gdjax.interrupts import Deadline
 
 _ROOM = 16  # peaks; beyond, the program is compiled again with twice the room
 _STEPS, _LAST_STEPS = 25, 200
@@ -51,12 +52,12 @@ def _with_sign(limits: Limits, sign: int) -> Limits:
 
 
 class _Search:
-    def __init__(self, regression: Regression, peaks: Peaks, hardware: Hardware) -> None:
+    def __init__(
+        self, regression: Regression, peaks: Peaks, hardware: Hardware, deadline: Deadline
+    ) -> None:
         self.peaks, self.each = peaks, _limits(regression, peaks)
         self.hull = {name: np.array([v[0].min(), v[1].max()]) for name, v in self.each.items()}
-        if regression.likelihood.name == "poisson":  # least squares stands in
-            seen = regression.observations
-            regression = replace(regression, observations=seen._replace(sigma=np.sqrt(seen.y + 1)))
+        regression, self.deadline = for_least_squares(regression), deadline
         self.penalty, regression = (
             len(peaks.arrays) * np.log(regression.count),
             coarsened(regression),
@@ -169,7 +170,8 @@ class _Search:
         """The best fit of each count."""
         best, count, tried, better = [self.bare()], 0, set[float](), 1 - _BETTER / self.count
         for _ in range(self.most * (4 + _BEYOND)):
-            if count >= min(self.wanted(best) + _BEYOND, self.most):
+            late = self.deadline.passed and len(best) > self.wanted(best)
+            if late or count >= min(self.wanted(best) + _BEYOND, self.most):
                 break
             effort = 2 if self.peaks.count and count + 1 >= self.peaks.count else 1
             if best[count].cost in tried and count + 1 < len(best):
@@ -180,7 +182,7 @@ class _Search:
             if count < len(best) and not new.cost < best[count].cost * better:
                 continue
             best[count : count + 1] = [new]
-            while count > 1:
+            while count > 1 and not self.deadline.passed:
                 if not (new := self.fewer(new, sign, effort)).cost < best[count - 1].cost * better:
                     break
                 best[count := count - 1] = new
@@ -202,7 +204,11 @@ class _Search:
             :: 1 if np.sum(((self.y - trend) / np.ptp(self.y)) ** 3) >= 0 else -1
         ]
         found = {first: self.grown(first)}
-        found |= {sign: self.grown(sign) for sign in others if self.keeps_up(sign, found[first])}
+        found |= {
+            sign: self.grown(sign)
+            for sign in others
+            if not self.deadline.passed and self.keeps_up(sign, found[first])
+        }
         chosen = (
             (best[min(self.wanted(best), len(best) - 1)], sign) for sign, best in found.items()
         )
@@ -232,11 +238,15 @@ class _Search:
         return min(found, key=lambda pair: pair[0].cost)
 
 
-def find_spectrum(regression: Regression, signs: tuple[int, ...], hardware: Hardware) -> Found:
+def find_spectrum(
+    regression: Regression, signs: tuple[int, ...], hardware: Hardware, seconds: float | None
+) -> Found:
     """For one cell, with areas that take one of these `signs`; 0 allows either."""
     peaks, parameters = regression.model.definition, regression.parameters
     assert isinstance(peaks, Peaks)
-    search = _Search(regression, peaks, replace(hardware, batched=False, brief=False))
+    search = _Search(
+        regression, peaks, replace(hardware, batched=False, brief=False), Deadline(seconds)
+    )
     guess = {n: v for n, v in parameters.named(parameters.guess[0]).items() if np.isfinite(v).all()}
     if (
         np.ptp(box := search.each["center"].reshape(2, -1), axis=1).any()
@@ -246,7 +256,11 @@ def find_spectrum(regression: Regression, signs: tuple[int, ...], hardware: Hard
     found, sign = (
         search.from_centers(guess, signs) if "center" in guess else search.from_nothing(signs)
     )
-    lowest, notes = found.cost, list[str]()
+    lowest, notes = (
+        found.cost,
+        ["The search stopped at the time limit, so a better fit may exist."]
+        * search.deadline.passed,
+    )
     if (
         peaks.count
         and "center" not in guess
