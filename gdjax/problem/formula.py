@@ -68,7 +68,9 @@ _OPERATORS: dict[str, tuple[int, Operation]] = {
 MAX_INDEX = 1_000_000
 _SIGN_BINDING = 4  # -x**2 is -(x**2)
 _TYPOGRAPHY = str.maketrans({"−": "-", "×": "*", "·": "*", "²": "^2 ", "³": "^3 ", "π": "pi"})
-_TYPOGRAPHY |= str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'})
+_TYPOGRAPHY |= str.maketrans(
+    {"\u2013": "-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+)
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?j?)"
     r"""|(?P<label>(?<=\[)\s*(?:'.*?'|".*?")(?=\s*\]))"""

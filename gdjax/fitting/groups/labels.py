@@ -1,5 +1,6 @@
 """Which group each row belongs to."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def _plain(label: object) -> Label | None:
     if isinstance(label, int | float):
         return label if label == label else None
     text = label.decode() if isinstance(label, bytes) else str(label)
-    return text.strip() or None
+    return " ".join(unicodedata.normalize("NFC", text).split()) or None  # as the eye reads it
 
 
 def read_labels(columns: Sequence[Any]) -> tuple[np.ndarray, tuple[Label, ...]]:
@@ -59,7 +60,7 @@ def doubts_about(groups: Sequence[Label]) -> list[str]:
     """Aa and aa may be genotypes, so letter case counts."""
     seen: dict[str, Label] = {}
     for label in [label for label in groups if isinstance(label, str)]:
-        if (first := seen.setdefault(" ".join(str(label).casefold().split()), label)) != label:
+        if (first := seen.setdefault(label.casefold().replace(" ", ""), label)) != label:
             return [
                 f"{first!r} and {label!r} were taken as two groups. If they are one, rename one."
             ]
