@@ -114,6 +114,17 @@ def test_a_joint_fit_is_scipys_with_its_covariance(table, tmp_path):
         assert pickle.loads(pickle.dumps(found)).groups == found.groups
 
 
+def test_sharing_all_is_the_fit_without_groups():
+    found = gdjax.fit(DECAY, data=FEW, by="g", shared=["a", "k", "c"])
+    assert found.stderr == approx(gdjax.fit(DECAY, data=FEW[["x", "y"]], guess=GUESS).stderr, 1e-4)
+
+
+def test_an_array_that_is_as_long_as_the_groups_by_chance_is_not_theirs():
+    three = {"three": lambda p: jnp.array([1, 2, 3]) * p["a"].sum(), "twice": lambda p: 2 * p["a"]}
+    found = gdjax.fit("a + b*x", data=FEW, by="g", shared="b", derived=three)
+    assert {"three[0]", "twice['g0']"} <= {*found.to_frame().index} and "three[2]" in str(found)
+
+
 def test_a_joint_fit_needs_no_guess_though_no_group_could_be_fitted_alone():
     x, level = np.array([0, 1, 0.5, 3, 2, 6, 0.2, 4]), np.repeat([1.0, 3, 2, 5], 2)
     found = gdjax.fit(DECAY, x, level * np.exp(-0.7 * x) + 1, by=level, shared=["k", "c"])
@@ -152,6 +163,7 @@ def test_compare_tests_finished_fits_against_the_next_simpler():
     given = dict(data=FEW, guess=GUESS)
     fits = [gdjax.fit(DECAY, by="g", **given), gdjax.fit(DECAY, by="g", shared="c", **given)]
     table = gdjax.compare(fits).table
+    assert (table["cv_error"] > 1.2 * table["train_error"]).all()
     free, tied = fits[0].rss.sum(), fits[1].rss
     dof = fits[0].dof.sum()
     assert table["p_value"][0] == approx(scipy.stats.f.sf((tied - free) / 2 / (free / dof), 2, dof))
@@ -199,6 +211,7 @@ def test_a_sweep_takes_what_is_shared_as_an_axis():
     [
         (dict(by="h"), "no column 'h'"),
         (dict(by=[1, 2]), "by has 2 labels"),
+        (dict(by="g", fixed={"a": [1, 2, 3]}), "one value for all groups"),
         (dict(shared="c"), "shared needs by"),
         (dict(by="g", shared="cc"), "shared names 'cc'.*'c'"),
         (dict(by="g", derived={"r": "k['g9']"}), "no group 'g9'"),

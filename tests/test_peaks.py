@@ -100,3 +100,17 @@ def test_a_spike_is_no_peak_under_a_robust_loss():
     spiked = PEAKS + LINE + NOISE + 9 * (np.arange(len(X)) % 70 == 20)
     model = pose(Options(), "peaks", X, spiked, loss="cauchy").regression.model
     assert model.title == "4 gaussian peaks"
+
+
+def test_low_counts_are_counted_by_their_own_likelihood():
+    x = np.arange(300.0)
+    mean = 0.2 + 8 * np.exp(-(((x - 100) / 4) ** 2) / 2) + 3 * np.exp(-(((x - 200) / 6) ** 2) / 2)
+    for seed in range(3):
+        counts = np.random.default_rng(seed).poisson(mean)
+        assert pose(Options(), "peaks", x, counts, loss="poisson").regression.size == 8
+
+
+def test_a_series_has_the_count_of_its_richest_spectrum():
+    lone = 9 * np.exp(-((X - 1008) ** 2)) + NOISE
+    given = np.tile(X, 2), np.append(lone, PEAKS + NOISE)
+    assert pose(Options(), "peaks", *given, by=np.repeat([1, 2], len(X))).regression.size == 14

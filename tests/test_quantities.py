@@ -57,7 +57,7 @@ def test_weights_are_relative(decades):
     assert list(found.params.values()) == approx(values, rel=1e-5)
     assert found.covariance == approx(covariance, rel=1e-3)
     low, high = found.band([0, 5], kind="prediction")
-    assert (high - low)[0] > 2 * (high - low)[1]
+    assert (high - low)[0] / (high - low)[1] == approx(np.divide(*found.predict([0, 5])), rel=0.1)
 
 
 def test_a_weight_of_zero_leaves_its_row_out():

@@ -1,5 +1,6 @@
 """Tied and derived quantities, as one traced function of the fitted values."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -42,8 +43,20 @@ def _rules(given: Mapping[str, Any], known: list[str]) -> dict[str, Rule]:
     needs = {n: getattr(rule, "names", [*rules][:at]) for at, (n, rule) in enumerate(rules.items())}
     for name, other in [(n, o) for n in rules for o in needs[n] if o not in (*known, *rules)]:
         cause = f"The formula for {name} names {other!r}, which is no parameter."
-        raise Error(f"{cause} {suggest(other, [*known, *rules])}", "derived")
+        raise Error(
+            f"{cause} {suggest(other, [*known, *(n for n in rules if n != name)])}", "derived"
+        )
     return {name: rules[name] for name in in_order(needs, "derived")}
+
+
+def _follows_groups(apply: Callable[..., Array], own: Mapping[str, Array]) -> bool:
+    """Whether its first axis is the group, and not just as long by chance."""
+    longer = {
+        name: jax.ShapeDtypeStruct((len(v) + 1, *v.shape[1:]), v.dtype) for name, v in own.items()
+    }
+    with contextlib.suppress(Exception):  # it may hold an array of its own for the groups
+        return jax.eval_shape(apply, longer).shape[:1] == next(iter(longer.values())).shape[:1]
+    return False
 
 
 def values_of(program: Program, flat: Array, data: Data) -> Array:
@@ -130,7 +143,7 @@ class Derivation:
                 return found.astype(flat.dtype)
 
             values[name] = jax.vmap(apply)(mapped) if mapped and name in self.each else apply({})
-            if mapped and values[name].shape[:1] == next(iter(mapped.values())).shape[:1]:
+            if mapped and (name in self.each or _follows_groups(apply, mapped)):
                 own.add(name)
         return [values[name] for name in self.each | self.whole]
 

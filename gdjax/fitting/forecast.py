@@ -18,6 +18,8 @@ from gdjax.fitting.groups.labels import find_group, places, read_labels
 from gdjax.fitting.problem import FitProblem
 from gdjax.search.errors import critical_value
 
+_EXACT = 1e-3  # in the logarithm; weights in a file are rounded
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -86,7 +88,7 @@ class Forecast:
         return self.part(0).problem.predict(points, x)
 
     def _noise(self, x: Any, part: Part, group: int | None) -> np.ndarray:
-        """The deviation of a new point. Relative weights are taken to follow x."""
+        """The deviation of a new point. It is a power of y or of a variable, if the rows' is."""
         data, [name, *others] = self.description.data, self.description.variables
         data = data.take(data.members[group]) if data.groups and group is not None else data
         if self.many and not data.groups and data.has_sigma:
@@ -94,12 +96,23 @@ class Forecast:
         size = 1 if data.has_sigma else np.sqrt(self.estimates.variance[part.row])
         if data.sigma is None or not data.sigma.ndim:
             return np.asarray(size if data.sigma is None else data.sigma)
-        if data.has_sigma or others or data.x[name].shape != data.y.shape or data.y.ndim > 1:
-            return size * np.median(data.sigma[np.isfinite(data.y)])
-        known, row = np.unique(np.real(data.x[name]), return_inverse=True)
+        known, (new, shape) = np.isfinite(data.y), part.problem.regression.at(x)
+        sigma = np.log(data.sigma[known])
+        if np.ptp(sigma) < _EXACT:
+            return size * np.exp(sigma[0])
+        for key, old in [(None, data.y), *((n, data.x[n]) for n in (name, *others))]:
+            if old.shape == data.y.shape and (old[known] != 0).all() and len(np.unique(sigma)) > 2:
+                terms = np.column_stack([np.ones(len(sigma)), np.log(np.abs(old[known]))])
+                if np.abs(terms @ (law := np.linalg.lstsq(terms, sigma)[0]) - sigma).max() < _EXACT:
+                    values = part.predict(x) if key is None else new.x[key].reshape(shape)
+                    return size * np.exp(law[0]) * np.abs(values) ** law[1]
+        if data.has_sigma:
+            return np.median(data.sigma[known])
+        if others or data.x[name].shape != data.y.shape or data.y.ndim > 1:
+            raise Error("The weights do not say how noisy a new point is. Give its sigma.", "sigma")
+        places, row = np.unique(np.real(data.x[name]), return_inverse=True)
         usual = np.sqrt(np.bincount(row, data.sigma**2) / np.bincount(row))
-        new, shape = part.problem.regression.at(x)
-        return size * np.interp(np.real(new.x[name]), known, usual).reshape(shape)
+        return size * np.interp(np.real(new.x[name]), places, usual).reshape(shape)
 
     def curve(
         self, group: int | None, x: Any, level: float, sigma: Any = None, new: bool = False

@@ -25,16 +25,18 @@ def _as_label(label: object) -> object:
     return f"'{label}" if isinstance(label, str) and _CONVERTED.fullmatch(label) else label
 
 
+def of_each(fit: FitResult) -> set[str]:
+    """The names whose first axis is the group or the data set."""
+    about, derived = fit.description, fit.quantities.layout
+    own = {*about.parameters.own, *(about.layout.leaves_by_name if np.ndim(fit.dof) else ())}
+    return own | {name for at, name in enumerate(derived.leaves_by_name) if at in derived.labels}
+
+
 def listing(fit: FitResult) -> Arrays:
     """A row an entry, with its 95% interval. Of many fits, a fixed value has one row for all."""
-    about, found, derived = fit.description, fit.estimates, fit.quantities.layout
-    values, rows = (
-        fit.params | fit.derived | about.single.fixed,
-        fit.groups or range(len(found.dof)),
-    )
-    fitted = about.layout.leaves_by_name
-    own = {*about.parameters.own, *(fitted if np.ndim(fit.dof) else ())}
-    own |= {name for at, name in enumerate(derived.leaves_by_name) if at in derived.labels}
+    about, found, own = fit.description, fit.estimates, of_each(fit)
+    values = fit.params | fit.derived | about.single.fixed
+    rows = fit.groups or range(len(found.dof))
     shapes = {name: np.shape(value) for name, value in values.items()}
     labels = {at: rows for at, name in enumerate(values) if name in own}
     layout, edges = (

@@ -178,7 +178,7 @@ class Model:
             ties[name] = parse_with_models(text, "tied")
             for other in [n for n in ties[name].names if n not in (*self.arguments, *declared)]:
                 cause = f"The tie of {name} names {other!r}, which is no parameter."
-                mend = "To add a new one, name it in guess or bounds."
+                mend = "To add one, name it in guess or bounds. A column belongs in the model."
                 raise Error(f"{cause} {suggest(other, self.arguments)} {mend}", "tied")
         order = in_order({name: formula.names for name, formula in ties.items()}, "tied")
         ordered = tuple((name, ties[name]) for name in order)

@@ -38,6 +38,7 @@ class Registered:
     derived: Mapping[str, Any] = field(default_factory=dict)
     # Rows of parameters in their usual form, where several forms give one curve.
     usual: Rewriting | None = None
+    levels: tuple[str, ...] = ()  # parameters that are chances wherever y is one
 
     def __call__(self, *values: Any, **named: Any) -> Any:
         return self.function(*values, **named)
@@ -242,5 +243,7 @@ def _top_above_bottom(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return values | usual | {"hill": np.where(top < bottom, -hill, hill)}
 
 
-MODELS["dose_response"] = Registered(dose_response, {"ec50": (0, None)}, usual=_top_above_bottom)
+MODELS["dose_response"] = Registered(
+    dose_response, {"ec50": (0, None)}, {}, _top_above_bottom, ("bottom", "top")
+)
 BUILT_IN = dict(MODELS)

@@ -12,7 +12,7 @@ from gdjax.fitting.outliers import outlying_rows
 from gdjax.fitting.result import FitResult
 from gdjax.methods.base import Stop
 from gdjax.search.findings import ENOUGH_TRIES, Ending
-from gdjax.search.notes import listed
+from gdjax.search.notes import OUT_OF_TIME, listed
 
 if TYPE_CHECKING:
     from gdjax.fitting.fit_result import Fit
@@ -220,7 +220,7 @@ def about_fit(fit: "Fit") -> Iterator[str]:
         mend = "The errors do not cover it; see search.minima."
         yield f"A different fit is about as good: {values}. {mend}"
     if fit.search.findings.effort.ending[0] == Ending.TIME:
-        yield "The search stopped at the time limit, so a better fit may exist."
+        yield OUT_OF_TIME
     yield from _outliers(fit)
     doubts, small = {k: flags[0] for k, flags in _doubts(fit).items()}, "the errors are too small."
     if doubts["nothing"]:

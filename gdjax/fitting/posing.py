@@ -1,7 +1,7 @@
 """From the arguments of `fit` to the problem that is solved: its groups, and its peaks' count."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,8 @@ from gdjax.fitting.reading import read_dataset
 from gdjax.fitting.regression import Regression
 from gdjax.problem.layout import by_label
 from gdjax.search.options import Options
+
+_MOST_COUNTED = 8  # spectra of a series, whose peaks are counted
 
 
 def read(model: Any, x: Any, y: Any, more: Mapping[str, Any]) -> tuple[Known, Dataset]:
@@ -45,9 +47,20 @@ def pooled(options: Options, known: Known, data: Dataset, more: Mapping[str, Any
     def build(guess: Any) -> FitProblem:
         return FitProblem.on(options, Model.of(known, data, guess), data, {**more, "guess": guess})
 
+    arrays = known.definition.arrays if isinstance(known.definition, Peaks) else ()
+    for name, value in (
+        more["fixed"].items() if data.groups and isinstance(more.get("fixed"), Mapping) else ()
+    ):
+        if hasattr(value, "items") or (
+            np.shape(value)[:1] == (len(data.groups),) and name not in arrays
+        ):
+            raise Error(
+                f"fixed holds {name} at one value for all groups."
+                " For a value a group, make it a column of the data.",
+                "fixed",
+            )
     if not data.groups or not isinstance(guess := by_label(more.get("guess")), Mapping):
         return build(more.get("guess"))
-    arrays = known.definition.arrays if isinstance(known.definition, Peaks) else ()
     one, varying = by_group(guess, data.groups, shared_names(more.get("shared")), arrays)
     problem = build(one)
     parameters = with_guesses(problem.regression.parameters, varying, len(data.groups))
@@ -65,29 +78,39 @@ def _signs(regression: Regression, bounds: Any) -> tuple[int, ...]:
     return (int((area > 0).any()) - int((area < 0).any()),)
 
 
+def _telling(problem: FitProblem) -> Iterator[Regression]:
+    """Of many spectra: the strongest, and then a few more down to the weakest."""
+    regression, data = problem.regression, problem.regression.data
+    if not data.groups and regression.cells == 1:
+        yield regression
+        return
+    each = [data.y[rows] for rows in data.members] if data.groups else regression.observations.y
+    strength = np.array([np.nanvar(y) if len(y) > regression.size else np.nan for y in each])
+    order = np.argsort(-np.nan_to_num(strength))[: max(1, np.count_nonzero(strength > 0))]
+    for at in order[np.unique(np.linspace(0, len(order) - 1, _MOST_COUNTED).round().astype(int))]:
+        yield problem.of_group(at).regression if data.groups else regression.of_cell(at)
+
+
 def with_peaks(
     problem: FitProblem, bounds: Any, recount: Callable[[int], FitProblem] | None = None
 ) -> FitProblem:
-    """With the sign of their areas settled, and their count. Of many spectra, one decides."""
-    regression = problem.regression
-    if not isinstance(peaks := regression.model.definition, Peaks):
+    """With the sign of their areas settled, and their count: in a series, the largest."""
+    if not isinstance(peaks := problem.regression.model.definition, Peaks):
         return problem
-    one = problem.longest.regression if regression.data.groups else regression
-    if one.cells > 1:
-        one = one.of_cell(int(one.observations.sound(one.size).argmax()))
-    signs, values = _signs(one, bounds), None
     if peaks.count is None and recount is None:
-        raise Error(
-            "Give the peaks a count here. One spectrum, fitted alone, can choose it.", "model"
-        )
+        raise Error("fit_many needs the count of the peaks. With by, fit can choose it.", "model")
+    signs, values, spectra = _signs(problem.regression, bounds), None, _telling(problem)
     if peaks.count is None or len(signs) > 1:
+        find = functools.partial(
+            find_spectrum, hardware=problem.hardware(False), seconds=problem.options.time_limit
+        )
         with np.errstate(all="ignore"):
-            values, sign, notes = find_spectrum(
-                one, signs, problem.hardware(False), problem.options.time_limit
+            values, sign, notes = find(next(spectra), signs)
+            signs, others = (sign,), () if peaks.count else spectra
+            count = max(
+                len(one["area"]) for one in [values, *(find(o, signs).values for o in others)]
             )
-        signs = (sign,)
-        problem = problem if peaks.count or not recount else recount(len(values["area"]))
-        problem = replace(problem, notes=notes)
+        problem = replace(problem if peaks.count or not recount else recount(count), notes=notes)
     regression, parameters = problem.regression, problem.regression.parameters
     if (area := parameters.layout.entries(("area",))) is not None and signs[0]:
         low, high = parameters.low.copy(), parameters.high.copy()

@@ -16,7 +16,7 @@ from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.cells import Alike, alike_in, split
 from gdjax.fitting.groups.joint import joined
 from gdjax.fitting.indices import with_indices
-from gdjax.fitting.likelihoods import read_likelihood
+from gdjax.fitting.likelihoods import CHANCES, read_likelihood
 from gdjax.fitting.model import Model
 from gdjax.fitting.observations import Observations
 from gdjax.fitting.parameters import Parameters
@@ -74,8 +74,11 @@ class FitProblem:
         if not isinstance(derived := more.get("derived") or {}, Mapping):
             example = "{'half_life': 'log(2)/k'}"
             raise Error(f"derived goes by name, as in {example}, not {derived!r:.60}.", "derived")
-        parameters = Parameters.read(model, *map(more.get, ("guess", "bounds", "fixed")))
         likelihood = read_likelihood(more.get("loss", "squared"), model.logit)
+        if (sense := model.sense) and likelihood.name in CHANCES:
+            bounds = {**sense.bounds, **dict.fromkeys(sense.levels, (0, 1))}
+            model = replace(model, sense=replace(sense, bounds=bounds))
+        parameters = Parameters.read(model, *map(more.get, ("guess", "bounds", "fixed")))
         observations, first_order = Observations.of(data), is_first_order(options.method)
         if (points := observations.present.sum()) < (size := parameters.layout.size):
             message = f"There are more parameters ({size}) than points ({points})."

@@ -181,7 +181,7 @@ class FitResult(Shown, Generic[Each]):
             raise Error(f"kind must be 'confidence' or 'prediction', not {kind!r}.", "kind")
         loss, new = self.description.loss, kind == "prediction"
         if new and loss in CHANCES:
-            raise Error("A new label is 0 or 1, so it has no prediction band.", "kind")
+            raise Error("A chance has no prediction band: its noise depends on the trials.", "kind")
         if (sigma := sigma if new else None) is not None:
             if loss == "poisson":
                 raise Error("The poisson loss sets its own noise level. Leave out sigma.", "sigma")

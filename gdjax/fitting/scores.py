@@ -1,6 +1,7 @@
 """The numbers by which fits of the same data are compared."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,10 +9,12 @@ import numpy as np
 
 from gdjax.errors import Error
 from gdjax.fitting.likelihoods import LIKELIHOODS
+from gdjax.fitting.outset import find_starts
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.resampling import Refits
 from gdjax.fitting.residuals import Residuals
 from gdjax.fitting.result import FitResult
+from gdjax.fitting.solve import descend_from, solve_apart
 from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.precision import DOUBLE, precision
 
@@ -118,6 +121,27 @@ def _mean_losses(
     )
 
 
+def _of_groups_without(fit: FitResult, rows: np.ndarray) -> np.ndarray:
+    """A whole new descent, in which a group that has no best fit holds up no other."""
+    pooled, shared = fit.problem.pooled or fit.problem, fit.description.shared
+    regression, arrow = pooled.regression, fit.forecast.as_one()[0].regression.parameters.arrow
+    assert arrow is not None
+    gaps = ~regression.observations.present | np.repeat(rows, regression.count // len(rows))
+    guess = fit.estimates.values if shared is None else fit.estimates.values[0, arrow.slots]
+    guess = np.where(np.isfinite(guess), guess, regression.parameters.guess_or(1))
+    seen, parameters = (
+        regression.observations._replace(gaps=gaps[None]),
+        replace(regression.parameters, guess=guess),
+    )
+    regression = replace(regression, observations=seen, parameters=parameters, fewest=1)
+    pooled = replace(pooled, regression=regression, options=replace(pooled.options, starts=None))
+    if shared is None:
+        return arrow.flat(solve_apart(pooled).values)
+    joint = pooled.joint(shared)
+    values = descend_from(joint, find_starts(joint)).estimates.values
+    return fit.problem.working.parameters.points(values)[0]
+
+
 def cross_validated(
     fits: Sequence[FitResult], folds: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -138,8 +162,14 @@ def cross_validated(
     training = np.empty(len(fits))
     for at, (fit, (problem, point)) in enumerate(zip(fits, problems, strict=True)):
         with np.errstate(all="ignore"):
-            points, status = Refits(problem, point, fit.description.threshold, 0)(1.0 - held_out)
-            points = np.where((status <= Stop.MAX_STEPS)[:, None], points, np.nan)
+            if fit.groups and not problem.direct:
+                points = np.array([_of_groups_without(fit, rows) for rows in held_out])
+            else:
+                points, status = Refits(problem, point, fit.description.threshold, 0)(
+                    1.0 - held_out
+                )
+                stuck = (status != Stop.CONVERGED) & (points == point).all(axis=1)
+                points = np.where(((status > Stop.MAX_STEPS) | stuck)[:, None], np.nan, points)
             errors[at] = _mean_losses(problem, points, held_out, threshold)
             [training[at]] = _mean_losses(problem, point, np.ones((1, count), bool), threshold)
     return errors, training

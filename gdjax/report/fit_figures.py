@@ -46,7 +46,7 @@ def series(values: np.ndarray) -> np.ndarray:
     return np.concatenate([columns.real, columns.imag]) if np.iscomplexobj(columns) else columns
 
 
-def _series_names(fit: Fit) -> list[str]:
+def series_names(fit: FitResult) -> list[str]:
     seen = fit.description.data
     count = min(seen.y[0].size, len(COLOURS))
     names = seen.y_name.split(", ")
@@ -117,7 +117,7 @@ def fit_curve(fit: Fit, ax: Axes | None = None) -> Figure:
     """The data, the fitted curve with its 95% confidence band, and the residuals."""
     require_curve(fit)
     main, below = canvas.panels(ax, 2, 1, heights=[3, 1])
-    samples, names = fit.curves(), _series_names(fit)
+    samples, names = fit.curves(), series_names(fit)
     draw_points(main, fit)
     hold_view(main)
     order = np.argsort(samples["x"])

@@ -1,5 +1,6 @@
 """Figures of a fit to groups, whether apart or joint."""
 
+import itertools
 import math
 
 import numpy as np
@@ -15,7 +16,20 @@ from gdjax.report import canvas, fit_figures
 from gdjax.report.canvas import BEST, COLOURS, INK, OTHER
 
 MOST_TOGETHER = len(COLOURS) - 1  # the last is too pale for a line
+_DWARFS = 10
+_LINES = "-", "--", ":", "-."  # for the columns of y
 _MARKERS = "os^Dv<"  # they tell groups apart in grey print too
+
+
+def _is_sound(fit: Fit | Fits, at: int) -> bool:
+    """In a joint fit that failed, a group is at fault if its errors dwarf its values."""
+    found, arrow = fit.estimates, fit.description.parameters.arrow
+    if arrow is None:
+        return bool(found.success[at])
+    own = arrow.slots[at, arrow.own]
+    return bool(
+        found.success[0] or not (found.stderr[0, own] > _DWARFS * abs(found.values[0, own])).any()
+    )
 
 
 def _draw_group(
@@ -26,12 +40,10 @@ def _draw_group(
     rows = fit.description.data.members[at]
     fit_figures.draw_points(ax, fit, colour=colours[0], rows=rows, marker=marker, label=label)
     view = ax.dataLim.frozen()  # a curve or its band may stray far
-    for y, low, high in zip(
-        *(canvas.finite(fit_figures.series(curve[key])) for key in ("y", "low", "high")),
-        strict=True,
-    ):
-        ax.plot(curve["x"], y, color=colours[1], zorder=1.5)
-        if isinstance(fit, Fit) or fit.estimates.success[at]:
+    curves = (canvas.finite(fit_figures.series(curve[key])) for key in ("y", "low", "high"))
+    for line, (y, low, high) in zip(itertools.cycle(_LINES), zip(*curves, strict=True)):
+        ax.plot(curve["x"], y, line, color=colours[1], zorder=1.5)
+        if _is_sound(fit, at):
             ax.fill_between(curve["x"], low, high, color=colours[1], alpha=0.2, lw=0)
     ax.dataLim.set(view)
     ax.autoscale_view()
@@ -48,6 +60,9 @@ def groups_together(fit: Fit | Fits, ax: Axes | None = None) -> Figure:
     ):
         _draw_group(main, fit, at, (colour, colour), marker, canvas.text(label))
         fit_figures.draw_points(below, fit, data.y - fit.fitted, colour, data.members[at], marker)
+    names = fit_figures.series_names(fit)
+    for column, line in zip(names * (len(names) > 1), _LINES, strict=False):
+        main.plot([], [], line, color=INK, label=canvas.text(column))
     below.axhline(0, color=INK, lw=0.8)
     main.tick_params(labelbottom=False)
     canvas.finished(below, name, "residual")
@@ -67,7 +82,12 @@ def group_panels(fit: Fit | Fits, ax: Axes | None = None) -> Figure:
     alike = bool(max(sizes) < 10 * min(sizes))
     for at, view in enumerate(views):
         _draw_group(view, fit, at, (OTHER, BEST), "o", "")
-        failed = "" if isinstance(fit, Fit) or fit.estimates.success[at] else " (no fit)"
+        if view.get_xscale() != "linear":  # there is room for three decades' labels
+            low, high = view.get_xlim()
+            ticks = [tick for tick in view.get_xticks() if low <= tick <= high]
+            view.set_xticks(ticks[:: math.ceil(len(ticks) / 3) or 1])
+            view.set_xticks([], minor=True)
+        failed = "" if _is_sound(fit, at) else " (no fit)"
         view.set_title(canvas.text(f"{fit.groups[at]!s:.16}{failed}"), fontsize="small", pad=2)
         view.tick_params(labelsize="x-small", labelleft=not (alike and at % columns))
         figure = canvas.finished(view)

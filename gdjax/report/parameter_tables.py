@@ -3,7 +3,7 @@
 import numpy as np
 
 from gdjax.fitting.fit_result import Fit
-from gdjax.fitting.listing import listing
+from gdjax.fitting.listing import listing, of_each
 from gdjax.fitting.result import FitResult
 from gdjax.report.summary import TextTable, number, with_error
 
@@ -20,8 +20,8 @@ def tabled(fit: FitResult) -> list[str]:
     about, values = fit.description, fit.params | fit.derived
     of_peaks = isinstance(about.spec, dict) and about.spec["name"] == "peaks"
     count = len(fit.groups) or (of_peaks and np.size(values["center"]))
-    fixed = about.single.fixed if fit.groups else ()
-    return [n for n, value in values.items() if np.shape(value) == (count,) and n not in fixed]
+    own = of_each(fit) if fit.groups else values
+    return [n for n, value in values.items() if np.shape(value) == (count,) and n in own]
 
 
 def by_row(fit: FitResult) -> list[TextTable]:

@@ -61,7 +61,9 @@ def digits_to_show(value: float, step: float) -> int:
 def with_error(value: float, error: float) -> tuple[str, str]:
     """The error to two digits, and the value to the same place."""
     if not (0 < error < np.inf and abs(value) < np.inf):
-        return number(value), "" if np.isnan(error) else number(error)
+        return number(value, 3 if error == np.inf else DIGITS), "" if np.isnan(error) else number(
+            error
+        )
     spread = f"{error:.1e}"
     place = int(spread.partition("e")[2]) - 1
     if value:  # no more digits than a float has

@@ -31,6 +31,9 @@ _FIRST_ORDER_ADVICE = _ADVICE | {
 _NO_START = "failed: the cost is not finite at the start. Check the data for NaN, and the bounds."
 
 
+OUT_OF_TIME = "The search stopped at the time limit, so a better fit may exist."
+
+
 def listed(layout: Layout, flags: np.ndarray) -> str:
     """The names of the flagged parameters."""
     names = [layout.name(int(at)) for at in np.flatnonzero(flags)[:_MOST_NAMES]]

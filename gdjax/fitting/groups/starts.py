@@ -113,8 +113,8 @@ class _Joining:
         tables[..., arrow.shared] = shared
         points = np.clip(np.nan_to_num(arrow.flat(tables)), *self.runner.setup[1:3])
         losses = self.runner.evaluate(_losses, points, 1.0, np.zeros(len(points), int))
-        group = np.repeat(np.asarray(data.group), losses.shape[1] // len(data.y))
-        costs = np.nan_to_num([np.bincount(group, own) for own in losses], nan=np.inf)
+        group = np.repeat(np.asarray(data.group), data.count // len(data.y))
+        costs = np.nan_to_num([np.bincount(group, own[: len(group)]) for own in losses], nan=np.inf)
         return arrow.flat(points[:, arrow.slots][costs.argmin(axis=0), np.arange(arrow.groups)])
 
     def descended(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

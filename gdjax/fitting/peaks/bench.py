@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from gdjax.engine.hardware import Hardware
-from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.model import Model, read_model
 from gdjax.fitting.parameters import Named, Parameters
+from gdjax.fitting.peaks.coarse import count_noise
 from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Residuals, Rows, Vector
@@ -43,7 +43,8 @@ class PeakResiduals(Residuals):
             moved = functools.partial(_one_moved, part, rows.inputs[0].ravel(), values, name)
             slopes = jax.jvp(moved, (value,), (units[name],))[1]
             found.append(slopes if value.ndim else slopes.sum(axis=0, keepdims=True))
-        return jnp.where(rows.weight > 0, jnp.concatenate(found) * rows.precision, 0)
+        factor = 1 if self.likelihood.deviance else rows.precision
+        return jnp.where(rows.weight > 0, jnp.concatenate(found) * factor, 0)
 
 
 def _linearized(objective: Residuals, x: Array, setup: Setup) -> tuple[Array, Array]:
@@ -61,18 +62,30 @@ class Spectrum:
 
 
 class Bench:
-    """Least squares on the rows of `given`, with `room` for so many peaks."""
+    """On the rows of `given`, with `room` for so many peaks."""
 
     def __init__(self, given: Regression, peaks: Peaks, room: int, hardware: Hardware) -> None:
         self.peaks, self.room, self.x = replace(peaks, count=room), room, given.x[0].ravel()
         model = Model.of(read_model(self.peaks), given.data, None)
         parameters, seen = Parameters.read(model, None, None, None), given.observations
-        parts = given.data, model, SQUARED, parameters, seen._replace(sigma_x={}), given.dtype
+        parts = (
+            given.data,
+            model,
+            given.likelihood,
+            parameters,
+            seen._replace(sigma_x={}),
+            given.dtype,
+        )
         self.regression = Regression(*parts, length=given.length, fewest=1)
         runner, self.layout = self.regression.runner(hardware), parameters.layout
         objective = PeakResiduals(**vars(runner.objective), peaks=self.peaks)
         self.runner = replace(runner, objective=objective, scouting=True)
         self.height = np.abs(seen.y[0, seen.present]).max() or 1.0
+        rows, self.counts = Rows(*self.regression.setup.data), given.likelihood.deviance
+        self.y = np.asarray(rows.y, float)
+        self.precision = np.asarray(rows.precision * rows.weight) / (
+            count_noise(self.x, self.y) if self.counts else np.ones(len(self.x))
+        )
 
     def _packed(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         leaves = self.layout.leaves_by_name.items()
@@ -116,4 +129,9 @@ class Bench:
         [misfit], [columns] = self.runner.evaluate(
             _linearized, x, unit, np.zeros(1, int), self.room
         )
-        return misfit[: len(self.x)].astype(float), columns[:, : len(self.x)].astype(float)
+        misfit, columns = (part[..., : len(self.x)].astype(float) for part in (misfit, columns))
+        return (
+            ((misfit - self.y) * self.precision, columns * self.precision)
+            if self.counts
+            else (misfit, columns)
+        )

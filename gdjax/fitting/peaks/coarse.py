@@ -1,11 +1,13 @@
-"""The rows that a search for peaks sees: under least squares, and no more than it needs."""
+"""The rows that a search for peaks sees, and no more of them than it needs."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.observations import Observations
 from gdjax.fitting.outliers import MAD_TO_SIGMA
+from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.fitting.regression import Regression
 
 _FEWEST = 1000  # rows that stay, however straight it is
@@ -20,13 +22,27 @@ def _bends(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.abs(y[1:-1] - share * y[2:] - (1 - share) * y[:-2]) / np.sqrt(variance)
 
 
-def for_least_squares(regression: Regression) -> Regression:
-    """Counts get their noise as sigma. Under a robust loss, a spike is no peak."""
+def count_noise(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """From the mean of neighbours, since a count is a poor measure of its own noise."""
+    from scipy.ndimage import uniform_filter1d
+
+    noise, order = np.empty(len(y)), np.argsort(x, kind="stable")
+    noise[order] = np.sqrt(np.abs(uniform_filter1d(y[order], 2 * _WINDOW)) + 1 / _WINDOW)
+    return noise
+
+
+def for_search(regression: Regression, peaks: Peaks) -> Regression:
+    """Under least squares, or for counts on a baseline their own loss. Under a robust loss, a
+    spike is no peak."""
     from scipy.ndimage import median_filter
 
     seen, likelihood = regression.observations, regression.likelihood
     if likelihood.name == "poisson":
-        seen = seen._replace(sigma=np.sqrt(seen.y + 1))
+        if peaks.of_baseline:  # without one, a start with too few peaks has no finite cost
+            return regression
+        seen = seen._replace(
+            sigma=count_noise(regression.x[0].ravel(), np.nan_to_num(seen.y[0]))[None]
+        )
     elif likelihood.threshold:
         rows = np.flatnonzero(seen.present)
         rows = rows[np.argsort(regression.x[0].ravel()[rows], kind="stable")]
@@ -34,7 +50,7 @@ def for_least_squares(regression: Regression) -> Regression:
         noise = MAD_TO_SIGMA * np.median(np.abs(np.diff(y, 2))) / 6**0.5
         gaps[0, rows] = np.abs(y - median_filter(y, _WINDOW, mode="mirror")) > _BENT * noise
         seen = seen._replace(gaps=gaps)
-    return replace(regression, observations=seen)
+    return replace(regression, observations=seen, likelihood=SQUARED)
 
 
 def coarsened(regression: Regression) -> Regression:
@@ -55,9 +71,14 @@ def coarsened(regression: Regression) -> Regression:
             total,
         )
 
-    noise, straight = MAD_TO_SIGMA * np.median(_bends(x, y, weight)), np.ones(len(rows), bool)
-    for run in 2 ** np.arange(1, (len(rows) // _FEWEST).bit_length() + 1):
-        bent = np.convolve(_bends(*means(at[::run])) > _BENT * noise, np.ones(3)) > 0
+    def bends(run: int) -> np.ndarray:
+        x, y, total = means(at[::run])
+        return _bends(x, y, total / (y + 1 / total) if counts else total)
+
+    counts, straight = regression.likelihood.deviance, np.ones(len(rows), bool)
+    noise = 1 if counts else MAD_TO_SIGMA * np.median(bends(1))
+    for run in (2 << level for level in range((len(rows) // _FEWEST).bit_length())):
+        bent = np.convolve(np.where(bends(run) > _BENT * noise, 1, 0), [1, 1, 1]) > 0
         straight &= ~bent[at // run]
         merges = np.logical_and.reduceat(straight, at[:: run // 2])[at // (run // 2)]
         size[merges] = run // 2

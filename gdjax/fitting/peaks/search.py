@@ -13,11 +13,11 @@ from gdjax.fitting.parameters import Named
 from gdjax.fitting.peaks import moves
 from gdjax.fitting.peaks.atoms import Atoms
 from gdjax.fitting.peaks.bench import Bench, Limits, Spectrum
-from gdjax.fitting.peaks.coarse import coarsened, for_least_squares
+from gdjax.fitting.peaks.coarse import coarsened, for_search
 from gdjax.fitting.peaks.shapes import HALF_WIDTH, MOST_PEAKS, Peaks
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Rows
 from gdjax.interrupts import Deadline
+from gdjax.search.notes import OUT_OF_TIME
 
 _ROOM = 16  # peaks; beyond, the program is compiled again with twice the room
 _STEPS, _LAST_STEPS = 25, 200
@@ -57,16 +57,17 @@ class _Search:
     ) -> None:
         self.peaks, self.each = peaks, _limits(regression, peaks)
         self.hull = {name: np.array([v[0].min(), v[1].max()]) for name, v in self.each.items()}
-        regression, self.deadline = for_least_squares(regression), deadline
-        self.penalty, regression = (
-            len(peaks.arrays) * np.log(regression.count),
-            coarsened(regression),
-        )
+        self.deadline, self.penalty = deadline, len(peaks.arrays) * np.log(regression.count)
+        regression = coarsened(for_search(regression, peaks))
         self._benches = functools.cache(lambda room: Bench(regression, peaks, room, hardware))
         first = self.bench(peaks.count or 1)
-        rows, self.x = Rows(*first.regression.setup.data), first.x
-        self.precision = np.asarray(rows.precision * rows.weight) + np.zeros(len(self.x))
-        self.y, self.count = np.asarray(rows.y, float), int(np.count_nonzero(self.precision))
+        self.x, self.y, self.precision, self.counts = (
+            first.x,
+            first.y,
+            first.precision,
+            first.counts,
+        )
+        self.count = int(np.count_nonzero(self.precision))
         self.atoms = Atoms(self.x, self.precision, tuple(self.hull["center"]))
         room = (self.count - len(peaks.parameters)) // len(peaks.arrays) + 1
         self.most: int = min(MOST_PEAKS + _BEYOND, max(room, peaks.count or 1))
@@ -76,6 +77,7 @@ class _Search:
 
     def bare(self) -> Spectrum:
         values = {name: np.zeros(() if name in self.peaks.of_baseline else 0) for name in self.hull}
+        values |= {"c0": np.array(self.y.mean())} if "c0" in values else {}
         return self.bench(self.peaks.count or 1).fitted([values], self.hull, _LAST_STEPS)[0]
 
     def lowest(self, starts: list[Named], limits: Limits) -> Spectrum:
@@ -159,7 +161,8 @@ class _Search:
         return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
 
     def bic(self, found: Spectrum) -> float:
-        return self.count * np.log(found.cost) + found.count * self.penalty
+        badness = 2 * found.cost if self.counts else np.log(found.cost)
+        return self.count * badness + found.count * self.penalty
 
     def wanted(self, best: list[Spectrum]) -> int:
         return self.peaks.count or 1 + int(
@@ -217,6 +220,7 @@ class _Search:
     def _at_centers(self, guess: Named, sign: int) -> Iterator[Named]:
         bare, center, order = self.bare().values, guess["center"], np.argsort(self.x)
         level = np.quantile(self.y, 0.1 if sign >= 0 else 0.9) if self.peaks.of_baseline else 0
+        level = max(level, self.y.mean() / 10) if self.counts else level
         heights = np.interp(center, self.x[order], self.y[order]) - level
         for half in np.geomspace(
             self.atoms.width[0], np.ptp(self.x) / (2 + 2 * len(center)), _WIDTHS
@@ -256,11 +260,7 @@ def find_spectrum(
     found, sign = (
         search.from_centers(guess, signs) if "center" in guess else search.from_nothing(signs)
     )
-    lowest, notes = (
-        found.cost,
-        ["The search stopped at the time limit, so a better fit may exist."]
-        * search.deadline.passed,
-    )
+    lowest, notes = found.cost, [OUT_OF_TIME] * search.deadline.passed
     if (
         peaks.count
         and "center" not in guess
@@ -270,9 +270,6 @@ def find_spectrum(
         cause += " to put two on another."
         notes.append(f"{cause} Try one more peak or another shape, or share less.")
     values = found.values | {name: found.values[name][0] for name in peaks.shared}
-    if regression.likelihood.name == "poisson" and "c0" in values:  # no count may be negative
-        baseline = np.polynomial.Polynomial([values[name] for name in peaks.of_baseline])(search.x)
-        values["c0"] = values["c0"] + max(0, 1 / search.count - baseline.min()) * (sign >= 0)
     return Found(values if "center" in guess else peaks.in_order(values), sign, tuple(notes))
 
 
