@@ -1,5 +1,6 @@
 """Fits that go into a paper: honest intervals, spectra with no guess, and many groups."""
 
+import functools
 import os
 
 import lmfit
@@ -91,32 +92,34 @@ def peaks():
         row(f"{apart[0]} to {apart[1]}", count, 100 - len(missed), *map(duration, lengths), missed)
 
 
-def ragged(count, rates=(0.3, 1.5)):
-    """Decays of 10 to 40 rows at their own times, on one offset."""
-    generator = np.random.default_rng(FIRST_SEED)
+def ragged(count, seed=0, from_zero=False):
+    """Decays of 10 to 40 rows at their own times, on one offset.
+
+    A few in 10,000 begin so late that they have no best fit, unless all begin `from_zero`.
+    """
+    generator = np.random.default_rng(FIRST_SEED + seed)
     group = np.repeat(np.arange(count), generator.integers(10, 41, count))
     t = generator.uniform(0, 6, len(group))
-    a, k = generator.uniform(1, 5, count)[group], generator.uniform(*rates, count)[group]
+    if from_zero:
+        t[np.unique(group, return_index=True)[1]] = 0
+    a, k = generator.uniform(1, 5, count)[group], generator.uniform(0.3, 1.5, count)[group]
     return group, t, a * np.exp(-k * t) + 1 + generator.normal(0, 0.03, len(t))
 
 
 def apart():
     """10,000 ragged groups from a guess, with errors. lmfit is timed on 500 of them."""
-    group, t, y = ragged(10_000)
-    took, fits = warm(lambda: gdjax.fit(DECAY, t, y, by=group, guess=GUESS), 3)
+    header("data", "gdjax", "converged", "lmfit loop", "ratio", "worst RSS over lmfit's")
     model = lmfit.Model(lambda x, a, k, c: a * np.exp(-k * x) + c)
-    start, parts = model.make_params(**GUESS), [group == at for at in range(500)]
-    sets = [(y[rows], t[rows]) for rows in parts]
-    theirs, found = warm(lambda: [model.fit(own, start, x=x).chisqr for own, x in sets], 3)
-    header("gdjax", "converged", "lmfit loop", "ratio", "worst RSS over lmfit's")
-    worst = f"{np.max(fits.rss[:500] / found):.6f}"
-    row(
-        duration(took),
-        fits.success.sum(),
-        duration(20 * theirs),
-        f"{20 * theirs / took:.0f}",
-        worst,
-    )
+    start = model.make_params(**GUESS)
+    for seed in range(5):
+        group, t, y = ragged(10_000, seed)
+        took, fits = warm(functools.partial(gdjax.fit, DECAY, t, y, by=group, guess=GUESS), 2)
+        sets = [(y[group == at], t[group == at]) for at in range(500)]
+        loop, found = warm(
+            lambda sets=sets: [model.fit(y, start, x=x).chisqr for y, x in sets], 2, False
+        )
+        ratio, worst = f"{20 * loop / took:.0f}", f"{np.max(fits.rss[:500] / found):.6f}"
+        row(seed, duration(took), fits.success.sum(), duration(20 * loop), ratio, worst)
 
 
 def _scipy_joint(group, t, y, exact):
@@ -138,21 +141,35 @@ def _scipy_joint(group, t, y, exact):
 
 
 def joint():
-    """Ragged groups that share an offset, from a guess. Only gdjax's time includes the errors."""
-    header("groups", "gdjax", "memory", "SciPy, sparsity", "SciPy, Jacobian", "RSS over SciPy's")
-    for count in 100, 1000, 10_000, 100_000:
-        call = "gdjax.fit(DECAY, t, y, by=group, shared=['c'], guess=GUESS)"
-        report = in_new_process(
-            "import gdjax\nfrom benchmarks.paper import *\n"
-            f"group, t, y = ragged({count})\ntook, found = warm(lambda: {call}, 2)\n"
-            "report = dict(took=took, rss=found.rss if found.success else np.inf)"
+    """1,000 ragged groups that share an offset, from a guess. Only gdjax gives errors too."""
+    header("data", "gdjax", "SciPy, given the sparsity", "given the Jacobian", "RSS over SciPy's")
+    for seed in range(5):
+        group, t, y = ragged(1000, seed)
+        took, found = warm(
+            functools.partial(gdjax.fit, DECAY, t, y, by=group, shared="c", guess=GUESS)
         )
-        data, peers = ragged(count), ["", "", ""]
-        for exact in (False, True) if count <= 10_000 else ():
-            took, rss = warm(lambda data=data, exact=exact: _scipy_joint(*data, exact), 2, False)
-            peers[exact] = f"{duration(took)} ({took / report['took']:.0f}x)"
-            peers[2] = f"{report['rss'] / rss:.6f}"
-        row(f"{count:,}", duration(report["took"]), f"{report['peak'] / 1e6:.0f} MB", *peers)
+        peers = [
+            warm(functools.partial(_scipy_joint, group, t, y, exact)) for exact in (False, True)
+        ]
+        times = (f"{duration(own)} ({own / took:.1f}x)" for own, _ in peers)
+        row(seed, duration(took), *times, f"{found.rss / peers[0][1]:.8f}")
+
+
+def growth():
+    """Time and peak memory of that joint fit, each in a new process."""
+    header("groups", "time", "memory", "status")
+    for count in 100, 1000, 10_000, 100_000:
+        report = in_new_process(
+            f"from benchmarks.paper import *\ngroup, t, y = ragged({count}, 1, True)\n"
+            "took, found = warm(lambda: gdjax.fit(DECAY, t, y, by=group, shared='c', guess=GUESS))\n"
+            "report = dict(took=took, status=found.status)"
+        )
+        row(
+            f"{count:,}",
+            duration(report["took"]),
+            f"{report['peak'] / 1e6:.0f} MB",
+            report["status"],
+        )
 
 
 def first_calls():
@@ -191,4 +208,4 @@ def drawing():
     row(duration(report["fit"]), duration(report["plot"]), report["points"])
 
 
-SECTIONS = coverage, peaks, apart, joint, first_calls, drawing
+SECTIONS = coverage, peaks, apart, joint, growth, first_calls, drawing

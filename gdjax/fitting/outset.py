@@ -8,7 +8,8 @@ import numpy as np
 from gdjax.errors import Error
 from gdjax.fitting import robust
 from gdjax.fitting.basis import is_linear
-from gdjax.fitting.groups.starts import for_each_cell, for_joint_fit
+from gdjax.fitting.estimates import Estimates
+from gdjax.fitting.groups.starts import for_each_cell, for_joint_fit, searched_again
 from gdjax.fitting.guessing.elite import Tries
 from gdjax.fitting.guessing.explorer import FEW_DRAWS
 from gdjax.fitting.problem import FitProblem
@@ -83,7 +84,7 @@ def find_starts(problem: FitProblem) -> Outset:
     return Outset(points, setup, tries)
 
 
-def second_try(problem: FitProblem, cells: np.ndarray) -> FitProblem | None:
+def second_try(problem: FitProblem, cells: np.ndarray, found: Estimates) -> FitProblem | None:
     """These cells, from where their guesses lead if the linear parameters are solved for.
 
     That path avoids the plateaus and endless valleys on which a plain descent can end.
@@ -92,12 +93,12 @@ def second_try(problem: FitProblem, cells: np.ndarray) -> FitProblem | None:
     plain = problem.automatic and options.starts is None and options.max_steps is None
     if not plain or problem.basis is not None:
         return None
-    if problem.pooled is not None:  # a joint fit begins again from its groups' own fits
-        if needs_search(problem) or not needs_search(
-            again := replace(problem, options=replace(options, starts="auto"))
-        ):
-            return None
-        return replace(again, pooled=replace(problem.pooled, options=again.options))
+    if problem.pooled is not None:
+        return (
+            None
+            if needs_search(problem) or is_linear(regression)
+            else searched_again(problem, found)
+        )
     if regression.size > LARGEST_DENSE or problem.outset is not None:
         return None
     some = regression.of_cells(cells, guess := regression.parameters.guess[cells])

@@ -138,7 +138,7 @@ def _tried_again(problem: FitProblem, first: Solution) -> Solution:
     old, regression = first.estimates, problem.regression
     failed = np.flatnonzero(~old.success)
     failed = failed[regression.observations.of_cells(failed).sound(regression.size)]
-    if not failed.size or (again := second_try(problem, failed)) is None:
+    if not failed.size or (again := second_try(problem, failed, old)) is None:
         return first
     new = (second := descend_from(again, find_starts(again))).estimates
     better = new.success | (old.status[failed] == Stop.NON_FINITE)

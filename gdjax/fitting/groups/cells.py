@@ -43,7 +43,8 @@ def batches(group: np.ndarray, x: Sequence[np.ndarray], alike: Alike) -> Iterato
 def _padded_batches(group: np.ndarray, along: np.ndarray) -> Iterator[Batch]:
     """With rows in the order of `along`, and then -1. One batch holds all, unless a few groups
     are so long that padding the others would fill the memory."""
-    lengths, order = np.bincount(group), np.lexsort((along, group))
+    lengths, order = np.bincount(group), np.argsort(along)
+    order = order[np.argsort(group[order] * len(order) + np.arange(len(order)))]  # lexsort is slow
     starts, left = np.cumsum(lengths) - lengths, np.argsort(-lengths, kind="stable")
     while left.size:
         own, longest = lengths[left], int(lengths[left[0]])

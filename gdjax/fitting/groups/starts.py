@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from gdjax.fitting import starts
+from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.guessing.elite import Tries
 from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.problem import FitProblem
@@ -79,17 +80,30 @@ def for_each_cell(problem: FitProblem) -> np.ndarray:
     return points
 
 
-def _own_fits(pooled: FitProblem, arrow: Arrow, held: np.ndarray | None = None) -> np.ndarray:
-    """(start, group, slot): each group's best fits by itself, or with its shared slots `held`."""
+def _own_fits(
+    pooled: FitProblem, arrow: Arrow, held: np.ndarray | None = None, only: np.ndarray | None = None
+) -> np.ndarray:
+    """(start, group, slot): each group's best fits by itself, or with its shared slots `held`.
+
+    Those that `only` leaves out are NaN.
+    """
     asked = pooled.options.starts
     options = replace(pooled.options, method="auto", starts=asked if asked == "auto" else None)
     found = []
     for groups, cells in replace(pooled, options=options, rebased=False, standardize=False).apart():
+        if only is not None:
+            if not (some := np.flatnonzero(only[groups])).size:
+                continue
+            groups, cells = (
+                groups[some],
+                cells.from_points(some, np.full((len(some), len(arrow.first)), np.nan)),
+            )
         own = replace(cells.regression.parameters, boxed=True)
         own = own if held is None else own.holding(arrow.shared, held)
         cells = replace(cells, regression=replace(cells.regression, parameters=own, fewest=1))
         found.append((groups, in_usual_form(cells, for_each_cell(cells))))
-    table = np.empty((arrow.groups, max(points.shape[1] for _, points in found), len(arrow.first)))
+    most = max(points.shape[1] for _, points in found)
+    table = np.full((arrow.groups, most, len(arrow.first)), np.nan)
     for groups, points in found:
         table[groups] = _padded(points, table.shape[1])
     return table.swapaxes(0, 1)
@@ -127,6 +141,24 @@ class _Joining:
             points = ends.x.astype(float)
         costs = np.nan_to_num(ends.cost, nan=np.inf)
         return points[np.argsort(costs)], np.sort(costs)
+
+
+def searched_again(problem: FitProblem, found: Estimates) -> FitProblem:
+    """A joint fit whose guess failed. If few groups are at fault, only those are searched."""
+    pooled, arrow = problem.pooled, problem.regression.parameters.arrow
+    assert pooled is not None and arrow is not None
+    table, loose = (
+        found.values[0, arrow.slots],
+        ~(found.stderr < np.abs(found.values))[0, arrow.slots],
+    )
+    if (
+        not problem.regression.arrow
+        or not 0 < np.mean(at_fault := loose[:, arrow.own].any(axis=1)) < 0.5
+    ):
+        options = replace(problem.options, starts="auto")
+        return replace(problem, options=options, pooled=replace(pooled, options=options))
+    table[at_fault] = _own_fits(pooled, arrow, table[0, arrow.shared], at_fault)[0, at_fault]
+    return problem.from_points(np.arange(1), arrow.flat(table)[None])
 
 
 def for_joint_fit(problem: FitProblem) -> tuple[np.ndarray, Tries]:
