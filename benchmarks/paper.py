@@ -161,7 +161,8 @@ def growth():
     for count in 100, 1000, 10_000, 100_000:
         report = in_new_process(
             f"from benchmarks.paper import *\ngroup, t, y = ragged({count}, 1, True)\n"
-            "took, found = warm(lambda: gdjax.fit(DECAY, t, y, by=group, shared='c', guess=GUESS))\n"
+            "call = lambda: gdjax.fit(DECAY, t, y, by=group, shared='c', guess=GUESS)\n"
+            "took, found = warm(call)\n"
             "report = dict(took=took, status=found.status)"
         )
         row(

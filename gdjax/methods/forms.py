@@ -66,7 +66,12 @@ class Arrow:
 
     def total(self, table: Array) -> Array:
         """From (group, slot), with a shared slot summed over the groups."""
-        return jnp.zeros(self.size, table.dtype).at[self.slots].add(table)
+        return self._joined(table[:, self.own], table[:, self.shared].sum(axis=0))
+
+    def _joined(self, own: Array, shared: Array) -> Array:
+        """As a gather, which XLA does far quicker than a scatter."""
+        places = np.append(self.slots[:, self.own], self.slots[0, self.shared])
+        return jnp.concatenate([own.ravel(), shared])[np.argsort(places)]
 
     def shape(self, size: int) -> tuple[int, ...]:
         return self.groups, len(self.first), len(self.first)
@@ -84,26 +89,18 @@ class Arrow:
         added, right = jnp.where(free, added, 1), jnp.where(free, right, 0)
 
         def damped_solve(block: Array, added: Array, right: Array) -> tuple[Array, Array]:
+            if not len(block):  # nothing is shared, or all is
+                return right, added
             return linalg.solve(block + jnp.eye(len(added), dtype=added.dtype) * added, right)
 
-        step = pivots = jnp.zeros_like(right)
         rest, pull = matrix[:, self.shared][:, :, self.shared].sum(axis=0), right[shared]
-        if own.size:
-            inner, border = (matrix[:, self.own][:, :, part] for part in (self.own, self.shared))
-            both = jnp.concatenate([border, right[own][:, :, None]], axis=2)
-            solved, found = jax.vmap(damped_solve)(inner, added[own], both)
-            taken = jnp.sum(border[:, :, :, None] * solved[:, :, None], axis=(0, 1))
-            rest, pull, pivots = (
-                rest - taken[:, :-1],
-                pull - taken[:, -1],
-                pivots.at[own].set(found),
-            )
-        if shared.size:
-            pull, found = damped_solve(rest, added[shared], pull)
-            step, pivots = step.at[shared].set(pull), pivots.at[shared].set(found)
-        if own.size:
-            step = step.at[own].set(solved[..., -1] - jnp.sum(solved[..., :-1] * pull, axis=2))
-        return step, pivots
+        inner, border = (matrix[:, self.own][:, :, part] for part in (self.own, self.shared))
+        both = jnp.concatenate([border, right[own][:, :, None]], axis=2)
+        solved, pivots = jax.vmap(damped_solve)(inner, added[own], both)
+        taken = jnp.sum(border[:, :, :, None] * solved[:, :, None], axis=(0, 1))
+        step, last = damped_solve(rest - taken[:, :-1], added[shared], pull - taken[:, -1])
+        follow = solved[..., -1] - jnp.sum(solved[..., :-1] * step, axis=2)
+        return self._joined(follow, step), self._joined(pivots, last)
 
 
 Form = Dense | Arrow

@@ -12,7 +12,7 @@ from gdjax.methods.trust_region import Quadratic, Trust, TrustRegion
 from gdjax.problem.objective import Need, Setup
 
 _FIRST_DAMPING = 1e-3  # Marquardt's
-_FIRST_OF_GROUPS = 0.3  # among many groups, some always overshoot with less
+_FIRST_OF_GROUPS = 1.0  # among many groups, some always overshoot with less
 _MOST_EASING = 0.1  # of the damping in one step; Nielsen's third takes more steps to finish
 _UNDAMPED = 0.9  # of a pivot: with less damping than this, the step is near the model's own
 
