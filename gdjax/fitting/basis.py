@@ -16,7 +16,7 @@ from gdjax.fitting.model import Model
 from gdjax.fitting.models import Weighted
 from gdjax.fitting.prediction import linearized
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Rows
+from gdjax.fitting.rows import Rows
 from gdjax.fitting.structure.linearity import linear_parameters
 from gdjax.fitting.uncertainty import Errors, Moments, lengths
 from gdjax.problem.precision import DOUBLE

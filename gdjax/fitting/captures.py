@@ -1,12 +1,50 @@
 """A model's trace, and how a later one is kept to the values that the model captured then."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from gdjax.errors import Error
+from gdjax.fitting.model import Model, conformed
+from gdjax.fitting.observations import flat_real
 from gdjax.problem.jaxprs import digest
-from gdjax.problem.program import Data, Program
+from gdjax.problem.layout import Layout
+from gdjax.problem.program import Data, Program, trace
+
+Kind = tuple[tuple[int, ...], bool]  # an array's shape, and whether it is complex
+
+
+def trace_model(
+    model: Model,
+    layout: Layout,
+    fixed: tuple[str, ...],
+    kinds: tuple[Kind, ...],
+    dtype: np.dtype,
+    captured: Sequence[Any] | None = None,
+) -> tuple[Program, Data]:
+    """`kinds` are those of the fixed parameters, the variables and y."""
+    count, (*inputs, (shape, is_complex)) = len(layout.shapes), kinds
+
+    def flat_model(*given: Array) -> Array:
+        values = {**layout.assemble(given[:count]), **dict(zip(fixed, given[count:], strict=False))}
+        output = conformed(model(captured or given[count + len(fixed) :], values), shape)
+        if jnp.iscomplexobj(output) and not is_complex:
+            raise Error("The model is complex and y is real. Fit abs(), real() or imag().", "model")
+        output = jnp.asarray(output) + 0j if is_complex else jnp.asarray(output)
+        inexact = jnp.issubdtype(output.dtype, jnp.inexact)
+        return flat_real(output if inexact else output.astype(dtype))
+
+    inputs = [*((shape, False) for shape in layout.shapes), *inputs]
+    shapes = [jax.ShapeDtypeStruct(s, np.result_type(dtype, 1j) if c else dtype) for s, c in inputs]
+    return trace(flat_model, shapes, dtype, count)
+
+
+trace_known_model = functools.lru_cache(maxsize=64)(trace_model)
 
 
 class Captured(NamedTuple):

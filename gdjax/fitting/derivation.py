@@ -148,10 +148,8 @@ class Derivation:
         return [values[name] for name in self.each | self.whole]
 
     def traced(self, dtype: np.dtype) -> tuple[Program, Data, Layout]:
-        own, flat = (
-            set(self.parameters.own),
-            jax.ShapeDtypeStruct((self.parameters.layout.size,), dtype),
-        )
+        own = set(self.parameters.own)
+        flat = jax.ShapeDtypeStruct((self.parameters.layout.size,), dtype)
         try:
             with precision(dtype), jax.numpy_rank_promotion("allow"):
                 program, data = trace(lambda x: self._evaluated(x, own), [flat], dtype, 1)

@@ -39,10 +39,8 @@ def listing(fit: FitResult) -> Arrays:
     rows = fit.groups or range(len(found.dof))
     shapes = {name: np.shape(value) for name, value in values.items()}
     labels = {at: rows for at, name in enumerate(values) if name in own}
-    layout, edges = (
-        replace(Layout.by_name(shapes), labels=labels if fit.groups else {}),
-        fit.interval(),
-    )
+    layout = replace(Layout.by_name(shapes), labels=labels if fit.groups else {})
+    edges = fit.interval()
     marks = np.where(found.at_bound, "at a bound", np.where(found.undetermined, "undetermined", ""))
     if np.ndim(fit.dof):
         marks = np.where(found.success[:, None], marks, np.array(STATUSES)[found.status, None])

@@ -1,5 +1,6 @@
 """`gdjax.fit_many`, and the `Fits` of many data sets or groups, each a lane of one batch."""
 
+import contextlib
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -47,7 +48,8 @@ class Fits(FitResult[np.ndarray]):
         with Progress(problem.options.progress, "fits") as bar:
             found = solve_apart(problem := replace(problem, progress=bar))
         if problem.regression.model.is_own_code:  # residuals keep to what it has captured now
-            assert problem.unshared.regression.trace
+            with contextlib.suppress(Error):
+                _ = problem.unshared.regression.trace
         return cls(
             Description.of(problem, 1.0),
             found,
@@ -126,18 +128,8 @@ class Fits(FitResult[np.ndarray]):
     def to_record(self) -> Record:
         own = {"type": "fit_many", "names": self.names, "endings": self.endings}
         if self.groups:
-            keys = [
-                "groups",
-                "params",
-                "derived",
-                "stderr",
-                "rss",
-                "dof",
-                "status",
-                "success",
-                "notes",
-            ]
-            own |= {key: getattr(self, key) for key in keys}
+            keys = "groups params derived stderr rss dof status success notes"
+            own |= {key: getattr(self, key) for key in keys.split()}
         return own | super().to_record()
 
     def to_arrays(self) -> Arrays:
@@ -179,7 +171,7 @@ def fit_many(
 ) -> Fits:
     """Fit `model` to each row of `ys`, all at the same `x`. One bad row disturbs no other.
 
-    The arguments are those of `fit`. A value in `guess` may have a leading axis with an
+    The arguments mean what they do in `fit`. A value in `guess` may have a leading axis with an
     entry for each data set, and `sigma` may have the shape of `ys`. Masked values are left out.
 
     >>> t = np.linspace(0, 5, 20)

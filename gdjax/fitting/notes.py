@@ -175,10 +175,8 @@ def about_fits(fits: FitResult, twins: list[str]) -> list[str]:
         values = (
             np.isfinite(data.y).reshape(len(data.y), -1).sum(axis=1) * data.count // data.y.size
         )
-        few, diverged = (
-            np.bincount(np.asarray(data.group), values) < size,
-            estimates.status == Stop.DIVERGED,
-        )
+        few = np.bincount(np.asarray(data.group), values) < size
+        diverged = estimates.status == Stop.DIVERGED
         warnings |= {
             "there are fewer points than parameters. Share or fix some": few,
             "there is no finite best fit. Share, fix or bound a parameter": diverged,

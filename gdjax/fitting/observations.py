@@ -9,7 +9,7 @@ import numpy as np
 
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.likelihoods import Likelihood
-from gdjax.fitting.residuals import Rows
+from gdjax.fitting.rows import Rows
 from gdjax.methods.base import Numbers
 from gdjax.problem.cells import PerCell
 from gdjax.problem.precision import DOUBLE

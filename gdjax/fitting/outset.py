@@ -94,11 +94,8 @@ def second_try(problem: FitProblem, cells: np.ndarray, found: Estimates) -> FitP
     if not plain or problem.basis is not None:
         return None
     if problem.pooled is not None:
-        return (
-            None
-            if needs_search(problem) or is_linear(regression)
-            else searched_again(problem, found)
-        )
+        hopeless = needs_search(problem) or is_linear(regression)
+        return None if hopeless else searched_again(problem, found)
     if regression.size > LARGEST_DENSE or problem.outset is not None:
         return None
     some = regression.of_cells(cells, guess := regression.parameters.guess[cells])

@@ -24,9 +24,8 @@ _MOST_COUNTED = 8  # spectra of a series, whose peaks are counted
 
 def read(model: Any, x: Any, y: Any, more: Mapping[str, Any]) -> tuple[Known, Dataset]:
     known = read_model(model)
-    if names := formula_names(
-        known.definition
-    ):  # these are parameters, whatever columns are called
+    if names := formula_names(known.definition):
+        # These are parameters, whatever columns are called.
         by_name = map(more.get, ("guess", "bounds", "fixed", "tied"))
         taken = {name for given in by_name if isinstance(given, Mapping) for name in given}
         taken.update(shared_names(more.get("shared")))
@@ -48,17 +47,12 @@ def pooled(options: Options, known: Known, data: Dataset, more: Mapping[str, Any
         return FitProblem.on(options, Model.of(known, data, guess), data, {**more, "guess": guess})
 
     arrays = known.definition.arrays if isinstance(known.definition, Peaks) else ()
-    for name, value in (
-        more["fixed"].items() if data.groups and isinstance(more.get("fixed"), Mapping) else ()
-    ):
-        if hasattr(value, "items") or (
-            np.shape(value)[:1] == (len(data.groups),) and name not in arrays
-        ):
-            raise Error(
-                f"fixed holds {name} at one value for all groups."
-                " For a value a group, make it a column of the data.",
-                "fixed",
-            )
+    fixed = more["fixed"] if data.groups and isinstance(more.get("fixed"), Mapping) else {}
+    for name, value in fixed.items():
+        one_each = np.shape(value)[:1] == (len(data.groups),) and name not in arrays
+        if one_each or hasattr(value, "items"):
+            cause = f"fixed holds {name} at one value for all groups."
+            raise Error(f"{cause} For a value a group, make it a column of the data.", "fixed")
     if not data.groups or not isinstance(guess := by_label(more.get("guess")), Mapping):
         return build(more.get("guess"))
     one, varying = by_group(guess, data.groups, shared_names(more.get("shared")), arrays)

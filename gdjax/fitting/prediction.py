@@ -10,7 +10,8 @@ from gdjax.engine.hardware import Hardware
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.observations import Observations
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows, with_rows
 from gdjax.problem.cells import PerCell
 from gdjax.problem.objective import Setup
 from gdjax.search.runner import Runner

@@ -21,7 +21,7 @@ from gdjax.fitting.model import Model
 from gdjax.fitting.observations import Observations
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Minibatch, with_rows
+from gdjax.fitting.rows import Minibatch, with_rows
 from gdjax.methods.choice import is_first_order, read_method, refuse_settings
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import SINGLE
@@ -113,10 +113,8 @@ class FitProblem:
 
     def from_points(self, cells: np.ndarray, points: np.ndarray) -> "FitProblem":
         """Some of its cells, with these as their guesses."""
-        options, regression = (
-            replace(self.options, starts=None),
-            self.regression.of_cells(cells, points),
-        )
+        options = replace(self.options, starts=None)
+        regression = self.regression.of_cells(cells, points)
         return replace(self, regression=regression, options=options, outset=None)
 
     def of_group(self, at: int) -> "FitProblem":

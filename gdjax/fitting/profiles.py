@@ -13,8 +13,9 @@ from gdjax.errors import Error
 from gdjax.fitting import uncertainty
 from gdjax.fitting.derivation import Derivation, values_of
 from gdjax.fitting.quantities import measure
-from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.residuals import Residuals
 from gdjax.fitting.result import FitResult
+from gdjax.fitting.rows import Rows, with_rows
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.forms import Dense
 from gdjax.methods.lm import LevenbergMarquardt

@@ -54,11 +54,9 @@ def _of_groups(derivation: Derivation, arrow: Arrow, found: Estimates) -> Quanti
     probe = np.random.default_rng(0).uniform(1, 2, arrow.size)[arrow.slots]
     directions = np.array([*(unit * slot for slot in np.eye(width)), unit * probe])
     values, slopes = derivation.along(flat := arrow.flat(table), arrow.flat(directions))
-    errors, freedom, crossing = (
-        np.empty(len(values)),
-        np.empty(len(values)),
-        np.ones(len(values), bool),
-    )
+    errors = np.empty(len(values))
+    freedom = np.empty(len(values))
+    crossing = np.ones(len(values), bool)
     for part in (layout.slices[leaf] for leaf in layout.labels):
         some = slopes[:, part].reshape(width + 1, arrow.groups, -1).transpose(1, 2, 0)
         some, terms = (

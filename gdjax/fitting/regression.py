@@ -9,21 +9,20 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from gdjax.engine.hardware import Hardware
 from gdjax.errors import Error
-from gdjax.fitting.captures import Captured, Trace, restored
+from gdjax.fitting.captures import Captured, Trace, restored, trace_known_model, trace_model
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.residuals import JointResiduals
 from gdjax.fitting.likelihoods import Likelihood
-from gdjax.fitting.model import Model, conformed
-from gdjax.fitting.observations import Observations, flat_real, per_cell
+from gdjax.fitting.model import Model
+from gdjax.fitting.observations import Observations, per_cell
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.peaks.shapes import Peaks
-from gdjax.fitting.residuals import Residuals, Rows, typed, with_rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows, typed, with_rows
 from gdjax.fitting.structure.roles import Roles, read_roles
 from gdjax.fitting.structure.row_wise import is_row_wise, outline
 from gdjax.methods.base import default_tol
@@ -36,45 +35,16 @@ from gdjax.problem.mistakes import check_indices
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import precision
 from gdjax.problem.problem import inner_limits, trace_first_precision
-from gdjax.problem.program import Data, Program, trace
+from gdjax.problem.program import Data, Program
 from gdjax.problem.region import magnitudes
 from gdjax.search.runner import Runner
 
-Kind = tuple[tuple[int, ...], bool]  # an array's shape, and whether it is complex
 _FEWEST_PADDED = 16  # rows; of so many lengths in a row, one compiles
 _REFIT_STEPS = 500  # from near a best fit, more mean that there is none
 _LARGEST_WHOLE = 32  # parameters of a joint fit; beyond, its matrix is kept in blocks
 _FLAT = Layout.by_name({})
 _STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
 _SAMPLED_CELLS = 64  # that show the size of y
-
-
-def _trace_model(
-    model: Model,
-    layout: Layout,
-    fixed: tuple[str, ...],
-    kinds: tuple[Kind, ...],
-    dtype: np.dtype,
-    captured: Sequence[Any] | None = None,
-) -> tuple[Program, Data]:
-    """`kinds` are those of the fixed parameters, the variables and y."""
-    count, (*inputs, (shape, is_complex)) = len(layout.shapes), kinds
-
-    def flat_model(*given: Array) -> Array:
-        values = {**layout.assemble(given[:count]), **dict(zip(fixed, given[count:], strict=False))}
-        output = conformed(model(captured or given[count + len(fixed) :], values), shape)
-        if jnp.iscomplexobj(output) and not is_complex:
-            raise Error("The model is complex and y is real. Fit abs(), real() or imag().", "model")
-        output = jnp.asarray(output) + 0j if is_complex else jnp.asarray(output)
-        inexact = jnp.issubdtype(output.dtype, jnp.inexact)
-        return flat_real(output if inexact else output.astype(dtype))
-
-    inputs = [*((shape, False) for shape in layout.shapes), *inputs]
-    shapes = [jax.ShapeDtypeStruct(s, np.result_type(dtype, 1j) if c else dtype) for s, c in inputs]
-    return trace(flat_model, shapes, dtype, count)
-
-
-_trace_known_model = functools.lru_cache(maxsize=64)(_trace_model)
 
 
 def rounded_up(length: int) -> int:
@@ -154,7 +124,7 @@ class Regression:
         kinds = [(array.shape, array.dtype.kind == "c") for array in fixed.values()]
         kinds += [((rows, *a.shape[1:]), a.dtype.kind == "c") for a in (*self.x, self.data.y)]
         key = self.model, self.parameters.layout, tuple(fixed), tuple(kinds), dtype
-        found = _trace_model(*key, x) if x or self.model.is_own_code else _trace_known_model(*key)
+        found = trace_model(*key, x) if x or self.model.is_own_code else trace_known_model(*key)
         return Trace(*found, dtype, x is None)
 
     def traced_anew(self) -> Trace:

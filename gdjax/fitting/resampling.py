@@ -11,8 +11,8 @@ from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.derivation import Derivation
 from gdjax.fitting.lowest import lowest_ends
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.residuals import with_rows
 from gdjax.fitting.result import FitResult, Intervals
+from gdjax.fitting.rows import with_rows
 from gdjax.fitting.usual import in_usual_form
 from gdjax.methods.base import Stop
 from gdjax.problem.cells import PerCell

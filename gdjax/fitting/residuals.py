@@ -3,80 +3,28 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdjax.engine.compiled import LARGE_BYTES, Buffer
-from gdjax.engine.hardware import host
 from gdjax.fitting import orthogonal
 from gdjax.fitting.likelihoods import SQUARED, Likelihood, Terms
+from gdjax.fitting.rows import Minibatch, Rows, with_rows
 from gdjax.methods.base import COST_ROUNDING
 from gdjax.methods.forms import Dense, Form
 from gdjax.methods.linalg import diagonal, restrict, solve, sums, times
 from gdjax.problem import derivatives
-from gdjax.problem.cells import PerCell, at_cells
+from gdjax.problem.cells import PerCell
 from gdjax.problem.objective import Expansion, Objective, Setup
-from gdjax.problem.precision import precision
-from gdjax.problem.program import Data, Program
+from gdjax.problem.program import Program
 
 Vector = list[Array] | Array  # from a list, XLA stacks nothing and sees which entries are equal
 _MOST_SEPARATE_COLUMNS, _MOST_SEPARATE_PAIRS = 12, 6  # parameters; more compile too slowly
 _MANY_ROWS = 1 << 15  # they repay a second core
 _GOLDEN = 0x9E3779B9  # its multiples spread evenly
-
-
-class Rows(NamedTuple):
-    """A fit's `Setup.data`. The first three are flat over the values of y, or one number."""
-
-    y: Any
-    precision: Any  # 1 / sigma, over the fit's level
-    weight: Any  # how often each value counts: not at all in a gap, or twice in a resampling
-    threshold: Any  # of a robust loss
-    inputs: Data  # the program's: fixed parameters, variables and captures
-    order: Any = None  # of the rows, for minibatches
-    total: Any = None  # of the weights, if it is known beforehand
-    sigma_x: Data = ()  # for each variable, None or its errors, times the fit's level
-    held: Any = None  # see profiles.py
-    tiles: Any = None  # see groups/residuals.py
-
-    def take(self, chosen: Array | np.ndarray, variables: range) -> "Rows":
-        rows = len(self.inputs[variables.start])
-        flat = (v.reshape(rows, -1)[chosen].ravel() if v.ndim else v for v in self[:3])
-        inputs = tuple(v[chosen] if at in variables else v for at, v in enumerate(self.inputs))
-        sigma_x = jax.tree.map(lambda errors: errors[chosen], self.sigma_x)
-        return Rows._make([*flat, self.threshold, inputs, None, None, sigma_x, self.held, None])
-
-    def weighted_y(self, cells: np.ndarray) -> np.ndarray:
-        """(cell, value), on the host: the misfits of a model that is zero."""
-        y, precision = (np.asarray(at_cells(part, cells), float) for part in self[:2])
-        if precision.ndim == 1 and isinstance(self.precision, PerCell):
-            precision = precision[:, None]
-        return np.broadcast_to(y * precision, (len(cells), y.shape[-1]))
-
-
-def typed(values: np.ndarray | PerCell, dtype: np.dtype) -> Buffer | PerCell:
-    """`values` in the working precision. Large ones go to JAX once, not with each call."""
-    if isinstance(values, PerCell):
-        return values.astype(dtype)
-    values = np.asarray(values, np.result_type(dtype, 1j) if np.iscomplexobj(values) else dtype)
-    with precision(dtype):
-        return jax.device_put(values, host()) if values.nbytes >= LARGE_BYTES else values
-
-
-def with_rows(setup: Setup, **changes: object) -> Setup:
-    return setup._replace(data=Rows(*setup.data)._replace(**changes))  # type: ignore[arg-type]
-
-
-class Minibatch(NamedTuple):
-    """Each pass over the rows takes them in windows of one shuffled order."""
-
-    size: int
-    rows: int
-    program: Program | None  # the model for one window, if each row stands alone
 
 
 def gram(

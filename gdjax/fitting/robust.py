@@ -10,7 +10,8 @@ from gdjax.engine.hardware import Hardware
 from gdjax.fitting.guessing.explorer import Explorer
 from gdjax.fitting.outliers import MAD_TO_SIGMA
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows, with_rows
 from gdjax.methods.base import default_tol
 from gdjax.problem.cells import PerCell, at_cells
 from gdjax.problem.objective import Setup

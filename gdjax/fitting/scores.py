@@ -33,18 +33,14 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, fit: FitResult) -> "Totals":
         found, about = fit.estimates, fit.description
-        count, dof, chi2, known = (
-            found.count.sum(),
-            found.dof.sum(),
-            found.chi2.sum(),
-            about.known_noise,
-        )
+        count = found.count.sum()
+        dof = found.dof.sum()
+        chi2 = found.chi2.sum()
+        known = about.known_noise
         with np.errstate(all="ignore"):
             pooled = (chi2 if known else count * np.log(chi2 / count)) + 2 * (count - dof)
-            aic, rmse = (
-                found.aic[0] if len(found.aic) == 1 else pooled,
-                np.sqrt(found.rss.sum() / count),
-            )
+            aic = found.aic[0] if len(found.aic) == 1 else pooled
+            rmse = np.sqrt(found.rss.sum() / count)
         chi2 = np.nan if LIKELIHOODS[about.loss].threshold else chi2
         return cls(found.values.size, rmse, aic, STATUSES[found.status.max()], chi2, dof, known)
 
@@ -129,10 +125,8 @@ def _of_groups_without(fit: FitResult, rows: np.ndarray) -> np.ndarray:
     gaps = ~regression.observations.present | np.repeat(rows, regression.count // len(rows))
     guess = fit.estimates.values if shared is None else fit.estimates.values[0, arrow.slots]
     guess = np.where(np.isfinite(guess), guess, regression.parameters.guess_or(1))
-    seen, parameters = (
-        regression.observations._replace(gaps=gaps[None]),
-        replace(regression.parameters, guess=guess),
-    )
+    seen = regression.observations._replace(gaps=gaps[None])
+    parameters = replace(regression.parameters, guess=guess)
     regression = replace(regression, observations=seen, parameters=parameters, fewest=1)
     pooled = replace(pooled, regression=regression, options=replace(pooled.options, starts=None))
     if shared is None:

@@ -19,7 +19,7 @@ from gdjax.fitting.guessing.elite import Tries
 from gdjax.fitting.lowest import lowest_ends
 from gdjax.fitting.outset import Outset, find_starts, second_try
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.residuals import Rows
+from gdjax.fitting.rows import Rows
 from gdjax.fitting.usual import in_usual_form
 from gdjax.methods.base import Stop
 from gdjax.search import certify

@@ -16,7 +16,8 @@ from gdjax.fitting.guessing.plainest import plainest
 from gdjax.fitting.peaks.search import find_spectrum, start_at
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Residuals, Rows, typed, with_rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows, typed, with_rows
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.problem.cells import PerCell, every_cell
 

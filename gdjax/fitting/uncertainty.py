@@ -12,7 +12,8 @@ from gdjax.engine.evaluate import apply
 from gdjax.fitting.groups import blocks
 from gdjax.fitting.groups.blocks import UNSEEN
 from gdjax.fitting.likelihoods import Terms
-from gdjax.fitting.residuals import Residuals, Rows, gram
+from gdjax.fitting.residuals import Residuals, gram
+from gdjax.fitting.rows import Rows
 from gdjax.methods.base import Numbers, default_tol
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.forms import Arrow

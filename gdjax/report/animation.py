@@ -65,10 +65,8 @@ def animate(result: Result | Fit) -> Animation:
     if frames is not None and isinstance(result, Fit):
         moments, paths, longest = result.samples()["frame_steps"], paths[:1], paths[0][0]
         fit_figures.draw_points(views[1], result)
-        x, curves = (
-            fit_figures.frame_x(result),
-            canvas.finite([fit_figures.series(f)[0] for f in frames]),
-        )
+        x = fit_figures.frame_x(result)
+        curves = canvas.finite([fit_figures.series(f)[0] for f in frames])
         views[1].update_datalim([(x[0], np.nan_to_num(curves[0, 0]))])
         views[1].autoscale_view()
         views[1].set(xlim=views[1].get_xlim(), ylim=views[1].get_ylim())

@@ -79,11 +79,9 @@ def by_parameter(fit: FitResult) -> list[TextTable]:
     standardized, rows = about.standardize and isinstance(fit, Fit), []
     places = {name: at for at, name in enumerate(fit.names)} if len(twins) or standardized else {}
     for at in kept:
-        name, error, noisy = (
-            table["parameter"][at],
-            table["stderr"][at],
-            fit.estimates.has_noise.any(),
-        )
+        name = table["parameter"][at]
+        error = table["stderr"][at]
+        noisy = fit.estimates.has_noise.any()
         place = places.get(name)
         more = [""] * (standardized + len(twins))
         if place is not None:

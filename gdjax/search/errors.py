@@ -20,7 +20,8 @@ def _inverted(hessian: np.ndarray, free: np.ndarray, least: float, flat: bool) -
     own = np.diagonal(hessian)
     unit = np.where(own > 0, own, 1) ** -0.5
     values, vectors = np.linalg.eigh((hessian * unit * unit[:, None])[np.ix_(free, free)])
-    seen = values > max(least, flat and values.min(initial=1) < least**0.25 and values.min())
+    softest = values.min(initial=1)  # in a valley, rounding can leave it some curvature
+    seen = values > (max(least, softest) if flat and softest < least**0.25 else least)
     blind, covariance = np.zeros(len(own), bool), np.full(hessian.shape, np.nan)
     covariance[np.ix_(free, free)] = vectors[:, seen] / values[seen] @ vectors[:, seen].T
     blind[free] = np.linalg.norm(vectors[:, ~seen], axis=1) > _UNSEEN
@@ -42,11 +43,9 @@ def spreads(
     found = np.full((len(x), x.shape[1] + 1, x.shape[1]), np.nan)
     if not (rows := np.flatnonzero(status == Stop.CONVERGED)).size:
         return found
-    minima, first, (low, high) = (
-        findings.minima,
-        findings.minimum_edges[rows],
-        runner.bounds(cell[rows]),
-    )
+    minima = findings.minima
+    first = findings.minimum_edges[rows]
+    low, high = runner.bounds(cell[rows])
     unit = np.broadcast_to(plan.problem.region.unit, x[rows].shape).astype(x.dtype)
     measured = certify.hessians(runner, x[rows], unit, cell[rows])
     free = np.minimum(x[rows] - low, high - x[rows]) > minima.radius[first]

@@ -127,10 +127,8 @@ class Result(Shown):
 
     def interval(self, level: float = 0.95) -> Any:
         """Like `x`, with a (low, high) in the place of each of its numbers or arrays."""
-        x, half = (
-            self.findings.best[0][0],
-            errors.stderr_of(self._known_spread()) * errors.critical_value(level),
-        )
+        x = self.findings.best[0][0]
+        half = errors.stderr_of(self._known_spread()) * errors.critical_value(level)
         return errors.named_pairs(self.layout, x - half, x + half)
 
     @cached_property

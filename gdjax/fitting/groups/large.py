@@ -8,7 +8,8 @@ from gdjax.fitting import uncertainty
 from gdjax.fitting.groups import blocks
 from gdjax.fitting.lowest import lowest_ends
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.residuals import Residuals, Rows, with_rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows, with_rows
 from gdjax.fitting.uncertainty import Errors
 from gdjax.methods.base import Stop, default_tol
 from gdjax.methods.forms import Arrow

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from gdjax.engine.batching import each_lane
-from gdjax.fitting.residuals import Residuals, Rows, Vector, typed, with_rows
+from gdjax.fitting.residuals import Residuals, Vector
+from gdjax.fitting.rows import Rows, typed, with_rows
 from gdjax.methods.forms import Arrow
 from gdjax.problem import derivatives
 from gdjax.problem.cells import PerCell
@@ -79,10 +80,8 @@ class JointResiduals(Residuals):
     def gauss_newton(self, x: Array, setup: Setup) -> Expansion:
         if self.tile is None:
             return super().gauss_newton(x, setup)
-        tile, rows = (
-            replace(self.tile, likelihood=self.likelihood, patched=self.patched),
-            Rows(*setup.data),
-        )
+        tile = replace(self.tile, likelihood=self.likelihood, patched=self.patched)
+        rows = Rows(*setup.data)
         inputs, owner, total, own, *by_row = rows.tiles
         own = [jnp.broadcast_to(part, own[0].shape) for part in own]
 

@@ -10,7 +10,8 @@ from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.guessing.elite import Tries
 from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.problem import FitProblem
-from gdjax.fitting.residuals import Residuals, Rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows
 from gdjax.fitting.structure.linearity import linear_parameters
 from gdjax.fitting.usual import in_usual_form
 from gdjax.interrupts import Deadline
@@ -22,9 +23,10 @@ from gdjax.search.runner import Runner
 _FEW = 12  # groups, which are searched one by one sooner than a batch is compiled
 _PATIENCE = 3  # doubtful groups in a row that gain nothing from a search of their own
 _WORTH = 4  # in chi-square: a smaller gain only fits the noise otherwise
-_STEPS, _LAST_STEPS = 30, 300
+_STEPS, _LAST_STEPS = 30, 300  # with what is shared held, and then free
 _DONORS, _DONOR_SHARE = (2, 12), 1 / 8  # groups whose values of the shared parameters are tried
-_ROUNDS, _KEPT, _DISTINCT = 4, 3, 1e-4
+_ROUNDS, _KEPT = 4, 3  # of searching the groups again; rival fits, for the judge
+_DISTINCT = 1e-4  # share of a cost; unfinished runs to one minimum differ by less
 
 
 def _padded(points: np.ndarray, count: int) -> np.ndarray:
@@ -47,9 +49,8 @@ def for_each_cell(problem: FitProblem) -> np.ndarray:
     sound = np.flatnonzero(regression.observations.sound(regression.fewest or regression.size))
 
     def alone(cell: int) -> np.ndarray:
-        return starts.chosen(
-            replace(_with_time(problem, 1 / len(sound)), regression=regression.of_cell(cell))
-        )[0][0]
+        one = replace(_with_time(problem, 1 / len(sound)), regression=regression.of_cell(cell))
+        return starts.chosen(one)[0][0]
 
     few, cells = len(sound) <= _FEW, np.arange(regression.cells)
     found = {cell: alone(cell) for cell in sound[: None if few else int(regression.has_peaks)]}
@@ -94,10 +95,8 @@ def _own_fits(
         if only is not None:
             if not (some := np.flatnonzero(only[groups])).size:
                 continue
-            groups, cells = (
-                groups[some],
-                cells.from_points(some, np.full((len(some), len(arrow.first)), np.nan)),
-            )
+            groups = groups[some]
+            cells = cells.from_points(some, np.full((len(some), len(arrow.first)), np.nan))
         own = replace(cells.regression.parameters, boxed=True)
         own = own if held is None else own.holding(arrow.shared, held)
         cells = replace(cells, regression=replace(cells.regression, parameters=own, fewest=1))
@@ -147,14 +146,10 @@ def searched_again(problem: FitProblem, found: Estimates) -> FitProblem:
     """A joint fit whose guess failed. If few groups are at fault, only those are searched."""
     pooled, arrow = problem.pooled, problem.regression.parameters.arrow
     assert pooled is not None and arrow is not None
-    table, loose = (
-        found.values[0, arrow.slots],
-        ~(found.stderr < np.abs(found.values))[0, arrow.slots],
-    )
-    if (
-        not problem.regression.arrow
-        or not 0 < np.mean(at_fault := loose[:, arrow.own].any(axis=1)) < 0.5
-    ):
+    table = found.values[0, arrow.slots]
+    loose = ~(found.stderr < np.abs(found.values))[0, arrow.slots]
+    at_fault = loose[:, arrow.own].any(axis=1)
+    if not problem.regression.arrow or not 0 < np.mean(at_fault) < 0.5:
         options = replace(problem.options, starts="auto")
         return replace(problem, options=options, pooled=replace(pooled, options=options))
     table[at_fault] = _own_fits(pooled, arrow, table[0, arrow.shared], at_fault)[0, at_fault]
@@ -164,11 +159,9 @@ def searched_again(problem: FitProblem, found: Estimates) -> FitProblem:
 def for_joint_fit(problem: FitProblem) -> tuple[np.ndarray, Tries]:
     """(1, start, parameter). The shared parameters begin at the groups' median, and at the values
     of single groups. Then each group is searched again, with the best of those held."""
-    pooled, arrow, regression = (
-        problem.pooled,
-        problem.regression.parameters.arrow,
-        problem.regression,
-    )
+    pooled = problem.pooled
+    arrow = problem.regression.parameters.arrow
+    regression = problem.regression
     assert pooled is not None and arrow is not None
     deadline, pooled = Deadline(problem.options.time_limit), _with_time(pooled, 1 / 3)
     own, joining = _own_fits(pooled, arrow), _Joining(problem, arrow)

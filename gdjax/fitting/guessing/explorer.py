@@ -17,7 +17,8 @@ from gdjax.fitting.guessing.draws import Prior
 from gdjax.fitting.guessing.hints import Hints
 from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Residuals, Rows
+from gdjax.fitting.residuals import Residuals
+from gdjax.fitting.rows import Rows
 from gdjax.fitting.structure.linearity import linear_parameters
 from gdjax.interrupts import Deadline
 from gdjax.methods.lm import LevenbergMarquardt

@@ -39,10 +39,8 @@ class Atoms:
         first, last = (
             np.searchsorted(x[order], self.center + side * _REACH * self.width) for side in (-1, 1)
         )
-        edges, atom = (
-            np.append(0, np.cumsum(last - first)),
-            np.repeat(np.arange(len(first)), last - first),
-        )
+        edges = np.append(0, np.cumsum(last - first))
+        atom = np.repeat(np.arange(len(first)), last - first)
         rows = order[np.arange(edges[-1]) + (first - edges[:-1])[atom]]
         values = (
             np.exp(-(((x[rows] - self.center[atom]) / self.width[atom]) ** 2) / 2) * precision[rows]
@@ -67,10 +65,8 @@ class Atoms:
         shadows = self.matrix @ basis
         pull = shadows @ (misfit @ basis) - self.matrix @ misfit
         new = np.maximum(self.squares - np.sum(shadows**2, axis=1), _LEAST_NEW * self.squares)
-        gain, found = (
-            np.nan_to_num(pull * (sign * np.abs(pull) if sign else pull) / new) * allowed,
-            [],
-        )
+        gain = np.nan_to_num(pull * (sign * np.abs(pull) if sign else pull) / new) * allowed
+        found = []
         for _ in range(count):
             at = gain.argmax()
             center, width = self.center[at], self.width[at]

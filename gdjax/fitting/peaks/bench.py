@@ -15,7 +15,8 @@ from gdjax.fitting.parameters import Named, Parameters
 from gdjax.fitting.peaks.coarse import count_noise
 from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.fitting.regression import Regression
-from gdjax.fitting.residuals import Residuals, Rows, Vector
+from gdjax.fitting.residuals import Residuals, Vector
+from gdjax.fitting.rows import Rows
 from gdjax.problem.cells import PerCell
 from gdjax.problem.objective import Setup
 

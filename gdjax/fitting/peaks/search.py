@@ -43,12 +43,8 @@ def _limits(regression: Regression, peaks: Peaks) -> dict[str, np.ndarray]:
 
 
 def _with_sign(limits: Limits, sign: int) -> Limits:
-    return {
-        **limits,
-        "area": np.clip(
-            limits["area"], *([0, None] if sign > 0 else [None, 0] if sign else [-np.inf, None])
-        ),
-    }
+    low, high = 0 if sign > 0 else -np.inf, 0 if sign < 0 else np.inf
+    return {**limits, "area": np.clip(limits["area"], low, high)}
 
 
 class _Search:
@@ -60,77 +56,55 @@ class _Search:
         self.deadline, self.penalty = deadline, len(peaks.arrays) * np.log(regression.count)
         regression = coarsened(for_search(regression, peaks))
         self._benches = functools.cache(lambda room: Bench(regression, peaks, room, hardware))
-        first = self.bench(peaks.count or 1)
-        self.x, self.y, self.precision, self.counts = (
-            first.x,
-            first.y,
-            first.precision,
-            first.counts,
-        )
+        first = self.bench(1)
+        self.x, self.y, self.precision = first.x, first.y, first.precision
+        self.is_poisson = first.counts
         self.count = int(np.count_nonzero(self.precision))
         self.atoms = Atoms(self.x, self.precision, tuple(self.hull["center"]))
         room = (self.count - len(peaks.parameters)) // len(peaks.arrays) + 1
         self.most: int = min(MOST_PEAKS + _BEYOND, max(room, peaks.count or 1))
 
     def bench(self, count: int) -> Bench:
+        """With room for so many peaks, and for as many as are wanted."""
+        count = max(count, self.peaks.count or 1)
         return self._benches(min(max(_ROOM, 1 << (count - 1).bit_length()), MOST_PEAKS + _BEYOND))
 
     def bare(self) -> Spectrum:
         values = {name: np.zeros(() if name in self.peaks.of_baseline else 0) for name in self.hull}
         values |= {"c0": np.array(self.y.mean())} if "c0" in values else {}
-        return self.bench(self.peaks.count or 1).fitted([values], self.hull, _LAST_STEPS)[0]
+        return self.bench(1).fitted([values], self.hull, _LAST_STEPS)[0]
 
     def lowest(self, starts: list[Named], limits: Limits) -> Spectrum:
-        bench = self.bench(max(len(starts[0]["area"]), self.peaks.count or 1))
+        bench = self.bench(len(starts[0]["area"]))
         best = bench.fitted(starts, limits, _STEPS)[0]
         return bench.fitted([best.values], limits, _LAST_STEPS)[0]
 
     def more(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
-        values, limits = old.values, _with_sign(self.hull, sign)
-        misfit, columns = self.bench(max(old.count, self.peaks.count or 1)).linearized(
-            values, limits
-        )
+        peaks, values, limits = self.peaks, old.values, _with_sign(self.hull, sign)
+        misfit, columns = self.bench(old.count).linearized(values, limits)
         bumps = self.atoms.best(misfit, columns, sign, _BUMPS * effort)
-        starts = [moves.with_bump(self.peaks, values, bump, False) for bump in bumps]
-        starts += [moves.with_bump(self.peaks, values, bumps[0], True)] * bool(
-            self.peaks.shared and old.count
-        )
+        starts = [moves.with_bump(peaks, values, bump, False) for bump in bumps]
+        if peaks.shared and old.count:
+            starts.append(moves.with_bump(peaks, values, bumps[0], True))
         # A peak that hides two leaves misfits around it, of which its own columns take up most.
-        under = np.exp(
-            -(
-                (
-                    (self.x - values["center"][:, None])
-                    / moves.half_widths(self.peaks, values)[:, None]
-                )
-                ** 2
-            )
-            / 4
-        )
+        away = (self.x - values["center"][:, None]) / moves.half_widths(peaks, values)[:, None]
+        under = np.exp(-(away**2) / 4)
         alike = under[:, 1:] @ (misfit[1:] * misfit[:-1]) + under @ (misfit**2 - np.mean(misfit**2))
-        starts += [
-            moves.with_split(self.peaks, values, at)
-            for at in np.argsort(-alike)[: _SPLITS * effort]
-        ]
-        return self.lowest(starts, limits)
+        worst = np.argsort(-alike)[: _SPLITS * effort]
+        return self.lowest(starts + [moves.with_split(peaks, values, at) for at in worst], limits)
 
     def fewer(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
         """Without one of the peaks that the others can best make up for."""
         values, limits = old.values, _with_sign(self.hull, sign)
-        columns = self.bench(max(old.count, self.peaks.count or 1)).linearized(values, limits)[1]
+        columns = self.bench(old.count).linearized(values, limits)[1]
         sizes = np.linalg.norm(columns, axis=1)
         columns /= np.where(sizes > 0, sizes, 1)[:, None]
         variances = np.diagonal(np.linalg.inv(columns @ columns.T + 1e-9 * np.eye(len(sizes))))
-        worth = (
-            values["area"] / (values["width"] + values.get("gamma", 0)) * sizes[: old.count]
-        ) ** 2
+        heights = values["area"] / (values["width"] + values.get("gamma", 0))
+        worth = (heights * sizes[: old.count]) ** 2
         ranks = np.argsort(worth / variances[: old.count])[: _DROPS * effort]
-        return self.lowest(
-            [
-                moves.without(self.peaks, values, at)
-                for at in dict.fromkeys([*ranks, worth.argmin()])
-            ],
-            limits,
-        )
+        dropped = dict.fromkeys([*ranks, worth.argmin()])
+        return self.lowest([moves.without(self.peaks, values, at) for at in dropped], limits)
 
     def with_all_in_sight(self, old: Spectrum, sign: int) -> Spectrum:
         """Where the shape is not quite right, two peaks on a strong one can gain more than one
@@ -140,34 +114,25 @@ class _Search:
             return old
         misfit, columns = self.bench(old.count).linearized(values, limits)
         half, own = moves.half_widths(self.peaks, values), HALF_WIDTH * atoms.width[:, None]
-        alone = (np.abs(atoms.center[:, None] - values["center"]) > _ALONE * (half + own)).all(
-            axis=1
-        )
+        away = np.abs(atoms.center[:, None] - values["center"]) / (half + own)
+        alone = away.min(axis=1) > _ALONE
         alike = np.abs(np.log(own[:, 0] / np.median(half))) < np.log(_ALONE)
         [bump] = atoms.best(misfit, columns, sign, 1, alone & alike)
         if not bump.gain > _PLAIN * np.mean(misfit**2):
             return old
-        new = self.lowest(
-            [
-                moves.with_bump(
-                    self.peaks, moves.without(self.peaks, values, apart.argmin()), bump, False
-                )
-            ],
-            limits,
-        )
-        parted = np.sum(moves.apart(self.peaks, new.values) <= 1) < np.sum(
-            moves.apart(self.peaks, values) <= 1
-        )
+        merged = moves.without(self.peaks, values, apart.argmin())
+        new = self.lowest([moves.with_bump(self.peaks, merged, bump, False)], limits)
+        now, before = (np.sum(moves.apart(self.peaks, one.values) <= 1) for one in (new, old))
+        parted = now < before
         return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
 
     def bic(self, found: Spectrum) -> float:
-        badness = 2 * found.cost if self.counts else np.log(found.cost)
+        badness = 2 * found.cost if self.is_poisson else np.log(found.cost)
         return self.count * badness + found.count * self.penalty
 
     def wanted(self, best: list[Spectrum]) -> int:
-        return self.peaks.count or 1 + int(
-            np.argmin([*map(self.bic, best[1 : MOST_PEAKS + 1]), np.inf])
-        )
+        scores = [*map(self.bic, best[1 : MOST_PEAKS + 1]), np.inf]
+        return self.peaks.count or 1 + int(np.argmin(scores))
 
     def grown(self, sign: int) -> list[Spectrum]:
         """The best fit of each count."""
@@ -195,17 +160,15 @@ class _Search:
         """Whether peaks of this sign, added without second thoughts, fit nearly as well."""
         found = ahead[0]
         for count in range(1, self.wanted(ahead) + 1):
-            if (found := self.more(found, sign, 1)).cost > _BEHIND * ahead[
-                count
-            ].cost and count > 1:
+            found = self.more(found, sign, 1)
+            if count > 1 and found.cost > _BEHIND * ahead[count].cost:
                 return False
         return found.cost < _RIVAL * ahead[found.count].cost
 
     def from_nothing(self, signs: tuple[int, ...]) -> tuple[Spectrum, int]:
         trend = np.polynomial.Polynomial.fit(self.x, self.y, 1)(self.x)
-        first, *others = signs[
-            :: 1 if np.sum(((self.y - trend) / np.ptp(self.y)) ** 3) >= 0 else -1
-        ]
+        rises = np.sum(((self.y - trend) / np.ptp(self.y)) ** 3) >= 0
+        first, *others = signs if rises else signs[::-1]
         found = {first: self.grown(first)}
         found |= {
             sign: self.grown(sign)
@@ -220,14 +183,13 @@ class _Search:
     def _at_centers(self, guess: Named, sign: int) -> Iterator[Named]:
         bare, center, order = self.bare().values, guess["center"], np.argsort(self.x)
         level = np.quantile(self.y, 0.1 if sign >= 0 else 0.9) if self.peaks.of_baseline else 0
-        level = max(level, self.y.mean() / 10) if self.counts else level
+        level = max(level, self.y.mean() / 10) if self.is_poisson else level
         heights = np.interp(center, self.x[order], self.y[order]) - level
         for half in np.geomspace(
             self.atoms.width[0], np.ptp(self.x) / (2 + 2 * len(center)), _WIDTHS
         ):
-            own = moves.shaped(self.peaks, np.full(len(center), half)) | {
-                "area": 2 * half * heights
-            }
+            own = moves.shaped(self.peaks, np.full(len(center), half))
+            own["area"] = 2 * half * heights
             flat = {name: np.array(level * (name == "c0")) for name in self.peaks.of_baseline}
             given = {n: v + 0 * (own | flat).get(n, v) for n, v in guess.items() if n in bare}
             yield own | flat | given
@@ -252,20 +214,20 @@ def find_spectrum(
         regression, peaks, replace(hardware, batched=False, brief=False), Deadline(seconds)
     )
     guess = {n: v for n, v in parameters.named(parameters.guess[0]).items() if np.isfinite(v).all()}
-    if (
-        np.ptp(box := search.each["center"].reshape(2, -1), axis=1).any()
-        or (box[0] == box[1]).all()
-    ):
+    box = search.each["center"].reshape(2, -1)
+    if np.ptp(box, axis=1).any() or (box[0] == box[1]).all():
         guess.setdefault("center", box.mean(axis=0))  # each has its own range
     found, sign = (
         search.from_centers(guess, signs) if "center" in guess else search.from_nothing(signs)
     )
     lowest, notes = found.cost, [OUT_OF_TIME] * search.deadline.passed
-    if (
-        peaks.count
-        and "center" not in guess
-        and (found := search.with_all_in_sight(found, sign)).cost > lowest
-    ):
+    if peaks.count and "center" not in guess:
+        found = search.with_all_in_sight(found, sign)
+    if not peaks.count and found.count == MOST_PEAKS:
+        notes.append(
+            f"The count reached its limit of {MOST_PEAKS}. Check the shape and the baseline."
+        )
+    if found.cost > lowest:
         cause = f"A fit with a {1 - lowest / found.cost:.0%} lower cost leaves a separate peak out,"
         cause += " to put two on another."
         notes.append(f"{cause} Try one more peak or another shape, or share less.")
