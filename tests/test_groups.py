@@ -148,6 +148,8 @@ def test_a_model_that_sees_all_rows_of_its_group_is_given_no_others():
     for shared in None, "b":
         found = gdjax.fit(scaled, FEW["x"], y, by=FEW["g"], shared=shared, guess=[1, 1])
         assert found.params["a"] == approx([1, 2, 3]) and found.params["b"] == approx(4)
+    lone = gdjax.fit(scaled, FEW["x"], y, by=np.arange(len(y)) == 0, guess=[1, 1])
+    assert lone.status[0] == "non_finite" and "fewer points" in " ".join(lone.notes)
 
 
 def test_lines_by_group_keep_their_digits_far_from_zero():

@@ -159,7 +159,8 @@ def test_twins_are_shown_and_come_in_one_order(formula, reference_data):
         assert twin == approx(
             {"ka": own["ke"], "ke": own["ka"], "V": own["V"] * own["ke"] / own["ka"]}
         )
-        assert f"{twin['V']:.2g}" in str(found) and "same cost" in str(found)
+        shown = next(line.split() for line in str(found).splitlines() if line.startswith("  V"))
+        assert float(shown[3]) == approx(twin["V"], rel=0.05) and "same cost" in str(found)
         assert subject > 1 or np.log(2) / own["ke"] == approx(12.8469, abs=1e-4)
     guided = gdjax.fit(formula, y="conc", data=rows, guess=twin)
     assert guided.params == approx(twin) and guided.twins == [approx(own)]

@@ -91,8 +91,7 @@ def evaluate(
     inputs = cost_inputs(setup)
     most = _CHUNK_OPERATIONS // operations
     hardware = hardware.for_work(count * operations)
-    few = hardware.many_cells and count <= REPEATED_ROWS  # as when the judge probes some of them
-    repeats = (hardware.repeats or few) and effort == 1
+    repeats = hardware.repeats and effort == 1
     if count > _FEW or hardware.many_cells or repeats or not hardware.on_cpu:
         most = min(most, REPEATED_ROWS if repeats else CHUNK_NUMBERS)
         tiling = _across_lanes(hardware, operations // 4 + size, count, most)

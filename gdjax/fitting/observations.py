@@ -111,6 +111,8 @@ class Observations(NamedTuple):
                 usual, enough = middle.mean(axis=1, keepdims=True), count >= fewest
                 y = np.where(enough, np.where(gaps, usual, y), np.nan)
                 weight = 1.0 - (gaps & enough)
+            elif y.shape[1] < fewest:
+                y = y * np.nan
             if self.sigma is not None:
                 usable = (self.sigma > 0) & (self.sigma < np.inf)
                 precision = np.where(usable, 1 / self.sigma, np.nan)

@@ -172,6 +172,8 @@ def lengths(vectors: np.ndarray) -> np.ndarray:
 def directions(columns: np.ndarray) -> tuple[np.ndarray, ...]:
     """From (fit, parameter, value) columns: their lengths; and for columns of length one, the
     singular values and vectors, strongest first."""
+    if (lacking := columns.shape[1] - columns.shape[2]) > 0:  # a group may have so few rows
+        columns = np.pad(columns, ((0, 0), (0, 0), (0, lacking)))
     scale = lengths(columns)
     scale = np.where(scale > 0, scale, 1)
     triangle = np.linalg.qr(np.swapaxes(columns / scale[..., None], 1, 2), mode="r")

@@ -1,7 +1,7 @@
 """All groups as one regression. A group is an index into arrays, never a term of its own."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,13 @@ from gdjax.fitting.model import Model, conformed
 from gdjax.fitting.regression import Regression
 
 GROUP = " group"  # the variable that holds each row's; no column's name begins with a space
+
+
+def _for_each(function: Callable[..., Array], *batched: Any) -> Array:
+    try:
+        return jax.vmap(function)(*batched)
+    except NotImplementedError:  # a callback that says nothing of batches
+        return jax.lax.map(lambda one: function(*one), batched)
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,9 @@ class Joint:
         group, outputs, taken = np.asarray(given[GROUP]).astype(int), [], []
         for groups, rows in batches(group, x, self.alike):
             if self.alike is Alike.X:
-                found = jax.vmap(one, (None, 0))([column[rows[0]] for column in x], groups)
+                found = _for_each(functools.partial(one, [column[rows[0]] for column in x]), groups)
             else:
-                found = jax.vmap(one)([column[rows] for column in x], groups)
+                found = _for_each(one, [column[rows] for column in x], groups)
             outputs.append(found.reshape(-1, *self.columns))
             taken.append(rows.ravel())
         return jnp.concatenate(outputs)[np.argsort(np.concatenate(taken))]

@@ -53,7 +53,7 @@ def _linearized(objective: Residuals, x: Array, setup: Setup) -> tuple[Array, Ar
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class PeakFit:
     values: Named  # what peaks share is repeated for each
     cost: float
 
@@ -107,7 +107,7 @@ class Bench:
 
     def fitted(
         self, starts: Sequence[Named], limits: Limits, steps: int, held: Sequence[str] = ()
-    ) -> list[Spectrum]:
+    ) -> list[PeakFit]:
         """Where each start leads, lowest first."""
         dtype = self.runner.objective.dtype
         x, unit, *box = np.stack([self._placed(one, limits, held) for one in starts], axis=1)
@@ -120,7 +120,7 @@ class Bench:
             named = self.layout.unflatten(end)
             values = {name: np.resize(named[name], np.shape(start[name])) for name in named}
             found.append(
-                Spectrum(values, np.nan_to_num(cost, nan=np.inf) + self.regression.exact[0])
+                PeakFit(values, np.nan_to_num(cost, nan=np.inf) + self.regression.exact[0])
             )
         return sorted(found, key=lambda spectrum: spectrum.cost)
 

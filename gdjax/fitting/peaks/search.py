@@ -12,7 +12,7 @@ from gdjax.engine.hardware import Hardware
 from gdjax.fitting.parameters import Named
 from gdjax.fitting.peaks import moves
 from gdjax.fitting.peaks.atoms import Atoms
-from gdjax.fitting.peaks.bench import Bench, Limits, Spectrum
+from gdjax.fitting.peaks.bench import Bench, Limits, PeakFit
 from gdjax.fitting.peaks.coarse import coarsened, for_search
 from gdjax.fitting.peaks.shapes import HALF_WIDTH, MOST_PEAKS, Peaks
 from gdjax.fitting.regression import Regression
@@ -69,17 +69,17 @@ class _Search:
         count = max(count, self.peaks.count or 1)
         return self._benches(min(max(_ROOM, 1 << (count - 1).bit_length()), MOST_PEAKS + _BEYOND))
 
-    def bare(self) -> Spectrum:
+    def bare(self) -> PeakFit:
         values = {name: np.zeros(() if name in self.peaks.of_baseline else 0) for name in self.hull}
         values |= {"c0": np.array(self.y.mean())} if "c0" in values else {}
         return self.bench(1).fitted([values], self.hull, _LAST_STEPS)[0]
 
-    def lowest(self, starts: list[Named], limits: Limits) -> Spectrum:
+    def lowest(self, starts: list[Named], limits: Limits) -> PeakFit:
         bench = self.bench(len(starts[0]["area"]))
         best = bench.fitted(starts, limits, _STEPS)[0]
         return bench.fitted([best.values], limits, _LAST_STEPS)[0]
 
-    def more(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
+    def more(self, old: PeakFit, sign: int, effort: int) -> PeakFit:
         peaks, values, limits = self.peaks, old.values, _with_sign(self.hull, sign)
         misfit, columns = self.bench(old.count).linearized(values, limits)
         bumps = self.atoms.best(misfit, columns, sign, _BUMPS * effort)
@@ -93,7 +93,7 @@ class _Search:
         worst = np.argsort(-alike)[: _SPLITS * effort]
         return self.lowest(starts + [moves.with_split(peaks, values, at) for at in worst], limits)
 
-    def fewer(self, old: Spectrum, sign: int, effort: int) -> Spectrum:
+    def fewer(self, old: PeakFit, sign: int, effort: int) -> PeakFit:
         """Without one of the peaks that the others can best make up for."""
         values, limits = old.values, _with_sign(self.hull, sign)
         columns = self.bench(old.count).linearized(values, limits)[1]
@@ -106,7 +106,7 @@ class _Search:
         dropped = dict.fromkeys([*ranks, worth.argmin()])
         return self.lowest([moves.without(self.peaks, values, at) for at in dropped], limits)
 
-    def with_all_in_sight(self, old: Spectrum, sign: int) -> Spectrum:
+    def with_all_in_sight(self, old: PeakFit, sign: int) -> PeakFit:
         """Where the shape is not quite right, two peaks on a strong one can gain more than one
         on a weak one that stands alone. But whoever counted the peaks meant the weak one."""
         values, limits, atoms = old.values, _with_sign(self.hull, sign), self.atoms
@@ -126,15 +126,15 @@ class _Search:
         parted = now < before
         return self.with_all_in_sight(new, sign) if parted and new.cost < _RIVAL * old.cost else old
 
-    def bic(self, found: Spectrum) -> float:
+    def bic(self, found: PeakFit) -> float:
         badness = 2 * found.cost if self.is_poisson else np.log(found.cost)
         return self.count * badness + found.count * self.penalty
 
-    def wanted(self, best: list[Spectrum]) -> int:
+    def wanted(self, best: list[PeakFit]) -> int:
         scores = [*map(self.bic, best[1 : MOST_PEAKS + 1]), np.inf]
         return self.peaks.count or 1 + int(np.argmin(scores))
 
-    def grown(self, sign: int) -> list[Spectrum]:
+    def grown(self, sign: int) -> list[PeakFit]:
         """The best fit of each count."""
         best, count, tried, better = [self.bare()], 0, set[float](), 1 - _BETTER / self.count
         for _ in range(self.most * (4 + _BEYOND)):
@@ -156,7 +156,7 @@ class _Search:
                 best[count := count - 1] = new
         return best
 
-    def keeps_up(self, sign: int, ahead: list[Spectrum]) -> bool:
+    def keeps_up(self, sign: int, ahead: list[PeakFit]) -> bool:
         """Whether peaks of this sign, added without second thoughts, fit nearly as well."""
         found = ahead[0]
         for count in range(1, self.wanted(ahead) + 1):
@@ -165,7 +165,7 @@ class _Search:
                 return False
         return found.cost < _RIVAL * ahead[found.count].cost
 
-    def from_nothing(self, signs: tuple[int, ...]) -> tuple[Spectrum, int]:
+    def from_nothing(self, signs: tuple[int, ...]) -> tuple[PeakFit, int]:
         trend = np.polynomial.Polynomial.fit(self.x, self.y, 1)(self.x)
         rises = np.sum(((self.y - trend) / np.ptp(self.y)) ** 3) >= 0
         first, *others = signs if rises else signs[::-1]
@@ -194,7 +194,7 @@ class _Search:
             given = {n: v + 0 * (own | flat).get(n, v) for n, v in guess.items() if n in bare}
             yield own | flat | given
 
-    def from_centers(self, guess: Named, signs: tuple[int, ...]) -> tuple[Spectrum, int]:
+    def from_centers(self, guess: Named, signs: tuple[int, ...]) -> tuple[PeakFit, int]:
         """They are held until the widths have been found."""
         bench, found = self.bench(len(guess["center"])), []
         for sign in signs:
