@@ -40,12 +40,29 @@ class Generated(NamedTuple):
         def misfit(p):
             return curve(self.shape, self.x, p[2:].reshape(count, 4), p[:2]) - self.y
 
+        def jacobian(p):
+            """By differences, a peak at a time."""
+            columns = [np.ones(len(self.x)), self.x - self.x[0]]
+            for peak in p[2:].reshape(count, 4):
+                width = peak[2] + peak[3] * (self.shape == "voigt")
+                steps = 1e-7 * np.array(
+                    [peak[0], width, width, width if self.shape == "voigt" else 1]
+                )
+                here, *moved = (
+                    curve(self.shape, self.x, [one], [0]) for one in (peak, *peak + np.diag(steps))
+                )
+                columns += list((moved - here) / steps[:, None])
+            return np.transpose(columns)
+
         sign, top = np.sign(self.peaks[0, 0]), span if self.shape == "voigt" else 1
         low = [0 if sign > 0 else -np.inf, self.x[0], 1e-6 * span, 0]
         high = [np.inf if sign > 0 else 0, self.x[-1], span, top]
         box = [-np.inf] * 2 + low * count, [np.inf] * 2 + high * count
         start = np.append(self.baseline, self.peaks)
-        return 2 * scipy.optimize.least_squares(misfit, start, bounds=box, x_scale="jac").cost
+        return (
+            2
+            * scipy.optimize.least_squares(misfit, start, jacobian, bounds=box, x_scale="jac").cost
+        )
 
 
 def generate(seed, apart):
