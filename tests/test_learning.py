@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import gdjax
-from benchmarks.problems.rugged import landscape, rastrigin
+from benchmarks.problems.rugged import ackley, landscape, rastrigin
 from gdjax.interrupts import Deadline
 from gdjax.problem import jaxprs, periods
 from gdjax.search import budget
@@ -63,14 +63,15 @@ def test_costs_on_which_a_descent_goes_nowhere_are_solved(name, size):
     assert gdjax.minimize(cost, bounds=bounds).cost < 1e-8
 
 
-def test_a_funnel_of_half_the_width_is_found_beside_the_wide_one():
-    for seed in range(2):
+@pytest.mark.parametrize(("funnel", "width", "gap"), [(rastrigin, 1, 5), (ackley, 2, 1)])
+def test_a_funnel_of_half_the_width_is_found_beside_the_wide_one(funnel, width, gap):
+    def cost(x, wide, narrow):
+        return jnp.minimum(funnel((x - wide) / width) + gap, funnel(2 * (x - narrow) / width))
+
+    for seed in range(3):
         wide, narrow = np.random.default_rng(seed).uniform(-4, 4, (2, 10))
-
-        def cost(x, wide=wide, narrow=narrow):
-            return jnp.minimum(rastrigin(x - wide) + 5, rastrigin(2 * (x - narrow)))
-
-        assert gdjax.minimize(cost, bounds=LATTICE.bounds, seed=seed).x == approx(narrow)
+        result = gdjax.minimize(cost, args=(wide, narrow), bounds=LATTICE.bounds, seed=seed)
+        assert result.x == approx(narrow)
 
 
 def test_a_slope_along_a_curved_cusp_is_no_flat_minimum():

@@ -7,19 +7,21 @@ import numpy as np
 
 from gdjax.search.learning.chart import Chart
 from gdjax.search.learning.populations import TRIES, hopping
-from gdjax.search.learning.standing import Ranked, Standing, Step
+from gdjax.search.learning.standing import Ranked, Standing, Step, joined
 
 _BARRED = 0.2  # of the usual distance from a start to the best
-_FLOODED, _CROWD = 10, 4  # generations of the first phase, with so many times the members
-_GENERATIONS = 40  # of the second, unless it finds a lower cost
-_AROUND = 0.08  # widths of the region, over which the second spreads around the first's best
+_DRAWS, _CROWD = 10, 16  # rounds of independent starts, each with so many times the members
+_SHELLS = 8  # around the best, in each of which the usual cost is measured
+_FLOODED = 5  # generations
+_GENERATIONS = 40  # on the cost itself, unless they find a lower one
+_AROUND = 0.08  # widths of the region, over which a population spreads around its leader
 
 
-def _slope(x: np.ndarray, y: np.ndarray) -> float:
-    """Between the medians of two halves, since costs may be huge or infinite."""
-    near, far = np.array_split(np.argsort(x), 2)
-    slope = (np.median(y[far]) - np.median(y[near])) / (np.median(x[far]) - np.median(x[near]))
-    return float(slope) if 0 < slope < np.inf else 0.0
+def _trend(distance: np.ndarray, costs: np.ndarray, lowest: float) -> np.ndarray:
+    """Distances from the best, and the usual cost at each. Medians, since costs may be huge."""
+    pairs = np.column_stack([distance, costs])[costs < np.inf]
+    shells = filter(len, np.array_split(pairs[np.argsort(pairs[:, 0])], _SHELLS))
+    return np.transpose([(0, lowest), *(np.sort(s, axis=0)[len(s) // 2] for s in shells)])
 
 
 def _uncosted(found: Ranked) -> Ranked:
@@ -30,7 +32,10 @@ def challenging(
     chart: Chart, standing: Standing, generator: np.random.Generator, members: int
 ) -> Iterator[Step]:
     """Populations that must keep away from the best. At first its funnel is also flooded, by
-    taking off the rise of the cost with distance, so that another stands out."""
+    taking off the rise of the cost with distance, so that another stands out.
+
+    They begin at the independent ends that stand out most: on level water, hops lead nowhere.
+    """
     [best], lowest = standing.best_final.points, standing.lowest
 
     def squared(points: np.ndarray) -> np.ndarray:
@@ -39,14 +44,28 @@ def challenging(
     def barred(points: np.ndarray) -> np.ndarray:
         return np.where(squared(points) < _BARRED**2, np.inf, 0)
 
-    starts = generator.random((TRIES, _CROWD * members, chart.size))
-    rise = _slope(squared(starts).ravel(), chart.costs(starts).ravel())
-    flooded = hopping(chart, standing, generator, starts, lambda p: barred(p) - rise * squared(p))
-    for step in itertools.islice(flooded, _FLOODED):
+    def flooded(points: np.ndarray) -> np.ndarray:
+        return barred(points) - np.interp(squared(points), distances, usual)
+
+    def around(leaders: Ranked) -> np.ndarray:
+        return generator.normal(leaders.points[:, None], _AROUND, (TRIES, members, chart.size))
+
+    def drawn() -> Ranked:
+        return Ranked(*chart.descend(generator.random((_CROWD * members, chart.size))))
+
+    first = drawn()
+    distances, usual = _trend(squared(first.points), first.costs, lowest)
+    leaders = first.take(slice(0))
+    for ends in itertools.chain([first], (drawn() for _ in range(_DRAWS - 1))):
+        leaders = joined(leaders, ends)
+        leaders = leaders.take(np.argsort(leaders.costs + flooded(leaders.points))[:TRIES])
+        yield Step(_uncosted(leaders), np.zeros(TRIES, bool), _uncosted(ends))
+    steps = hopping(chart, standing, generator, around(leaders), flooded)
+    for step in itertools.islice(steps, _FLOODED):
         assert step.ends is not None
         yield Step(_uncosted(step.best), step.over, _uncosted(step.ends))
-    starts = generator.normal(step.best.points[:, None], _AROUND, (TRIES, members, chart.size))
-    for generation, step in enumerate(hopping(chart, standing, generator, starts, barred)):
+    steps = hopping(chart, standing, generator, around(step.best), barred)
+    for generation, step in enumerate(steps):
         if generation >= _GENERATIONS and standing.ties(np.array(standing.lowest), lowest):
             yield step._replace(over=np.ones_like(step.over))
             return

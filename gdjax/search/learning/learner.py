@@ -86,7 +86,7 @@ def _generations(
     chart: Chart, standing: Standing, generator: np.random.Generator, level: bool, needed: int
 ) -> Iterator[tuple[Step, Ranked]]:
     """Each with the best of all unfinished tries. It ends once the `needed` number agree."""
-    first, second = generator.spawn(2)
+    first, second, third = generator.spawn(3)
     work = TRIES * _GENERATIONS * _USUAL_TRIALS * chart.runner.step_work
     members = affordable(work, _WAVE_SHARE, _FEWEST_MEMBERS, _FIRST_MEMBERS)
     # 1, 2, 1, 4, 1, 2, 1, 8: each size gets the same work, as in Luby's restarts (1993).
@@ -107,7 +107,7 @@ def _generations(
         if not step.over.all():
             continue
         if kinds[at].confirms(step, standing) and standing.agreeing >= ENOUGH_TRIES:
-            for rival in challenging(chart, standing, first, members):
+            for rival in challenging(chart, standing, third, members):
                 standing.note(rival)
                 yield rival, joined(going, rival.best.take(~rival.over))
             if standing.agreeing >= needed:
