@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -14,9 +15,11 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 # Compiling is most of the tests' time. Workers fill the cores, so XLA need not split it.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
-)
+_quick = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):  # the older code generator takes half as long
+    _quick += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _quick)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 if "PYTEST_XDIST_WORKER" not in os.environ:  # all processes share one cache, and not the user's
     _cache = tempfile.TemporaryDirectory()
@@ -25,7 +28,12 @@ gc.set_threshold(200_000, 20, 20)  # tracing makes many objects, and few cycles
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
-    "quick", derandomize=True, deadline=None, max_examples=30, database=None
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],  # a busy machine is no fault
 )
 hypothesis.settings.load_profile("quick")
 
@@ -40,8 +48,12 @@ jax.monitoring.register_event_duration_secs_listener(
 @pytest.fixture
 def compilations():
     """A function that gives how many programs XLA has compiled since it was last called."""
+    from gdjax.engine import compiled
 
     def since():
+        for thread in threading.enumerate():  # one may outlive the call that started it
+            if thread.name == compiled.AHEAD:
+                thread.join()
         count = len(_compiled)
         _compiled.clear()
         return count

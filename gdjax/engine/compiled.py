@@ -25,6 +25,7 @@ from gdjax.problem.primitives import CALLBACKS
 Built = TypeVar("Built")
 Buffer = np.ndarray | jax.Array
 LARGE_BYTES = 1 << 16  # a smaller array travels with each call quicker than it is placed
+AHEAD = "gdjax-compiling"  # the name of a thread that compiles what will be needed soon
 _KEPT = 256  # programs, of about a megabyte each
 _WIDE = 64  # lanes, from which JAX 0.10's newer code generator repays taking twice as long
 _BARRIERS = ("optimization_barrier", "remat2", "checkpoint")
@@ -132,7 +133,8 @@ def compile_for(
         traced = jit(functools.wraps(function)(whole)).trace(*shapes)
     lowered = traced.lower()
     if _waiting.get(None):
-        threading.Thread(target=contextvars.copy_context().run, args=[_build_waiting]).start()
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=[_build_waiting], name=AHEAD).start()
     if device.platform == "cpu":
         # The options are XLA's internals. One that is gone may cost speed, and nothing else.
         with contextlib.suppress(jax.errors.JaxRuntimeError):
