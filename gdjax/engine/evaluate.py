@@ -27,19 +27,19 @@ _THREAD_OPERATIONS = 1 << 20  # fewer do not repay waking a thread
 
 
 def cost_inputs(setup: Setup) -> Inputs:
-    return Inputs.of(Setup(setup.data, setup.low, setup.high, None))
+    return Inputs.of(Setup(setup.data, setup.low, setup.high, None, constraints=setup.constraints))
 
 
 def measuring(
-    function: AtPoint, objective: Objective, inputs: Inputs, tiling: Tiling, device: jax.Device
+    function: AtPoint, objective: Objective, inputs: Inputs, tiling: Tiling, width: int, device: jax.Device
 ) -> Map:
-    """`function`, compiled for a table of points with their units."""
+    """`function`, compiled for a table of points of this `width`, with their units."""
 
     def at_point(rows: list[Array], own: list[Array], shared: list[Array]) -> tuple[object]:
-        x, unit = jnp.split(rows[0], 2)
+        x, unit = jnp.split(rows[0], [width])
         return (function(objective, x, inputs.sharing.join(shared, own, unit)),)
 
-    given = at_point, [2 * objective.size], inputs, objective.dtype, device, tiling
+    given = at_point, [width + objective.size], inputs, objective.dtype, device, tiling
     key = function, objective, inputs.sharing, tiling
     return cached(key, device, objective.dtype, lambda: compile_map(*given))
 
@@ -86,7 +86,10 @@ def evaluate(
     hardware: Hardware,
     effort: int = 1,
 ) -> Found:
-    """`function(objective, x, setup)` at each point, stacked. It takes `effort` evaluations."""
+    """`function(objective, x, setup)` at each point, stacked. It takes `effort` evaluations.
+
+    A point may have more numbers after its parameters.
+    """
     (count, size), operations = points.shape, effort * objective.operations
     inputs = cost_inputs(setup)
     most = _CHUNK_OPERATIONS // operations
@@ -99,9 +102,9 @@ def evaluate(
         looped = count > 1 if effort == 1 else hardware.batched
         most = min(most, _LONE_CAPACITY) if looped else 1
         tiling = Tiling(1, most, effort=0 if objective.operations < SLIGHT_OPERATIONS else 2)
-    rows = np.empty((count, 2 * size), objective.dtype)
+    rows = np.empty((count, size + objective.size), objective.dtype)
     rows[:, :size], rows[:, size:] = points, unit
-    compiled = functools.partial(measuring, function, objective, inputs, tiling)
+    compiled = functools.partial(measuring, function, objective, inputs, tiling, size)
     return _mapped(compiled, rows, inputs, cell, hardware, operations)
 
 

@@ -48,7 +48,7 @@ class HostLoop(NamedTuple):
     ) -> "HostLoop | None":
         """None where the work repays fusing. The work alone decides, so that results repeat."""
         size, dtype, device = objective.size, objective.dtype, hardware.devices[0]
-        data, settings = cost_inputs(setup), Inputs.of(setup._replace(data=()))
+        data, settings = cost_inputs(setup), Inputs.of(setup._replace(data=(), constraints=()))
         steps = np.minimum(every_cell(setup.max_steps), USUAL_STEPS).max()
         brief = hardware.trips_left >= (steps + 1) * (1 + count / _RUNS_A_TRIP)
         small = size <= _MOST_PARAMETERS and objective.operations <= _MOST_OPERATIONS
@@ -59,7 +59,7 @@ class HostLoop(NamedTuple):
         lanes = _LANES if slight else hardware.lanes(objective.operations // 4, count)
         tiling = Tiling(lanes, runs, runs) if hardware.batched else Tiling(1, 1)
         effort = int(hardware.batched) if slight else 2
-        ask = measuring(method.needs, objective, data, tiling._replace(effort=effort), device)
+        ask = measuring(method.needs, objective, data, tiling._replace(effort=effort), size, device)
 
         def stepping(*before: Map) -> Map:
             def step(

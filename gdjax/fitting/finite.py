@@ -16,7 +16,7 @@ from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Residuals
 from gdjax.methods.base import COST_ROUNDING, is_open
 from gdjax.methods.choice import LARGEST_DENSE
-from gdjax.search.grouping import generic_direction
+from gdjax.methods.linalg import generic_direction
 from gdjax.search.runner import Runner
 
 _ORDINARY_POINTS, _ORDINARY_DECADES = 12, 0.3  # around the typical sizes

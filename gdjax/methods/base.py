@@ -18,7 +18,7 @@ COST_ROUNDING = 64  # last bits by which a sum of many terms may be off
 
 
 class Stop(IntEnum):
-    """Why a run ended. The first six are the statuses that users see."""
+    """Why a run ended. The first seven are the statuses that users see."""
 
     CONVERGED = 0
     SADDLE = 1
@@ -26,8 +26,9 @@ class Stop(IntEnum):
     MAX_STEPS = 3
     DIVERGED = 4
     NON_FINITE = 5
-    NO_GRADIENT = 6  # the cost is finite and its derivative is not: rerun on differences
-    RUNNING = 7
+    INFEASIBLE = 6
+    NO_GRADIENT = 7  # the cost is finite and its derivative is not: rerun on differences
+    RUNNING = 8
 
 
 STATUSES = tuple(stop.name.lower() for stop in Stop if stop < Stop.NO_GRADIENT)

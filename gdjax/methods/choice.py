@@ -11,11 +11,12 @@ from gdjax.methods.forms import Arrow
 from gdjax.methods.lbfgs import LBFGS
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.methods.newton import Newton
+from gdjax.methods.sqp import DESCENDING, SQP
 from gdjax.problem.objective import Need, Objective
 from gdjax.problem.program import Data
 
 METHODS: dict[str, type[Method]] = {"bfgs": BFGS, "lbfgs": LBFGS, "newton": Newton}
-METHODS["lm"] = LevenbergMarquardt
+METHODS |= {"lm": LevenbergMarquardt, "sqp": SQP}
 LARGEST_DENSE = 200  # parameters; beyond it, `auto` and the judge keep no matrix
 LARGEST_MATRIX = 10_000
 
@@ -74,6 +75,14 @@ def choose(
     layout, dtype = objective.layout, objective.dtype
     fitting = hasattr(objective, Need.GAUSS_NEWTON.value)
     name, settings = read_method(method)
+    if (rows := objective.constraints) is not None:
+        if name not in ("auto", "sqp"):
+            cause = f"The method {name or 'optax'!r} keeps to bounds, but not to constraints."
+            raise Error(f"{cause} Use 'auto' or 'sqp'.", "method")
+        refuse_settings(method, learning_rate)
+        return ChosenMethod(SQP(True, rows.equalities, rows.count), DESCENDING, "sqp", True)
+    if name == "sqp":
+        raise Error("The method 'sqp' is for constraints. Give some, or use 'auto'.", "method")
     if learning_rate is not None:
         if name is None or "learning_rate" in settings:
             message = "learning_rate is given twice, since the method holds its own. Leave one out."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -30,6 +31,23 @@ def times(symmetric: Array, vector: Array) -> Array:
     if len(vector) > _WRITTEN_OUT:
         return symmetric @ vector
     return jnp.sum(symmetric * vector[:, None], axis=0)
+
+
+def product(matrix: Array, vector: Array) -> Array:
+    return matrix @ vector if len(vector) > _WRITTEN_OUT else jnp.sum(matrix * vector, axis=1)
+
+
+def crossed(matrix: Array, weights: Array) -> Array:
+    """A'WA."""
+    if matrix.size > _WRITTEN_OUT:
+        return (matrix.T * weights) @ matrix
+    return jnp.sum((matrix * weights[:, None])[:, :, None] * matrix[:, None], axis=0)
+
+
+def generic_direction(size: int) -> np.ndarray:
+    """Entries of either sign and of size 0.5 to 1, along no axis or diagonal."""
+    wave = np.cos(np.arange(1, size + 1) ** 2 * 2.4)
+    return (wave + np.sign(wave)) / 2
 
 
 def diagonal(matrix: Array) -> Array:

@@ -72,7 +72,7 @@ class TrustRegion(Method[Trust], Generic[Extent]):
         return Trust(zero, matrix, None, zero, zero[0], self.first_region(start))
 
     def step(self, found: Expansion, run: Run, trust: Trust, setup: Setup) -> tuple[Run, Trust]:
-        cost, gradient, matrix, moved, scale = found
+        cost, gradient, matrix, moved, scale, *_ = found
         assert matrix is not None
         tried = Quadratic(cost, gradient, matrix, run.trial if moved is None else moved, scale)
         fresh, fall = run.steps < 0, run.cost - tried.cost

@@ -71,6 +71,7 @@ _TYPOGRAPHY = str.maketrans({"−": "-", "×": "*", "·": "*", "²": "^2 ", "³"
 _TYPOGRAPHY |= str.maketrans(
     {"\u2013": "-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 )
+_TYPOGRAPHY |= str.maketrans({"≤": "<=", "≥": ">="})
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?j?)"
     r"""|(?P<label>(?<=\[)\s*(?:'.*?'|".*?")(?=\s*\]))"""
@@ -123,7 +124,10 @@ class _Parser:
     """Precedence climbing, from tokens to postfix."""
 
     def __init__(self, text: str, key: str, functions: Functions) -> None:
-        self.text, self.key = text.translate(_TYPOGRAPHY), key
+        if len(text) > MAX_LENGTH:
+            cause = f"The formula has {len(text):,} characters, past the limit of {MAX_LENGTH:,}."
+            raise Error(f"{cause} Write it as a Python function over arrays.", key)
+        self.source, self.text, self.key = text, text.translate(_TYPOGRAPHY), key
         self.functions, self.calls = dict(functions), list[str]()
         self.tokens = list(_TOKEN.finditer(self.text))
         self.at = 0
@@ -190,8 +194,8 @@ class _Parser:
             self.postfix.append(math.pi if token == "pi" else token)
             self.at += 1
             if self.peek() == "[" and self.peek(1) and self.tokens[self.at + 1]["label"]:
-                if self.key != "derived":
-                    self.fail("a group's label can stand only in a derived quantity.")
+                if self.key not in ("derived", "constraints"):
+                    self.fail("a group's label can stand only in derived or constraints.")
                 self.postfix[-1] = OfGroup(token, self.peek(1).strip()[1:-1].strip())
                 self.at += 3
             while self.peek() == "[" and self.peek(1).isdecimal() and self.peek(2) == "]":
@@ -224,16 +228,42 @@ class _Parser:
         self.expect(")")
         self.postfix.append((count, function))
 
+    def finished(self) -> Formula:
+        """What has been read since the last one."""
+        postfix, self.postfix = tuple(self.postfix), []
+        named = (item.name if isinstance(item, OfGroup) else item for item in postfix)
+        names = dict.fromkeys(item for item in named if isinstance(item, str))
+        lengths = {name: self.lengths[name] for name in names if name in self.lengths}
+        return Formula(self.source, tuple(names), postfix, lengths, tuple(self.calls))
+
 
 @functools.lru_cache(maxsize=256)
 def parse(text: str, key: str, functions: Functions = ()) -> Formula:
     """Parse the formula that was given as the argument `key`."""
-    if len(text) > MAX_LENGTH:
-        cause = f"The formula has {len(text):,} characters, past the limit of {MAX_LENGTH:,}."
-        raise Error(f"{cause} Write it as a Python function over arrays.", key)
     parser = _Parser(text, key, functions)
     parser.expression(0, 0)
     parser.expect("")
-    named = (item.name if isinstance(item, OfGroup) else item for item in parser.postfix)
-    names = dict.fromkeys(item for item in named if isinstance(item, str))
-    return Formula(text, tuple(names), tuple(parser.postfix), parser.lengths, tuple(parser.calls))
+    return parser.finished()
+
+
+class Relation(NamedTuple):
+    """As in 0 <= x + y <= 1."""
+
+    sides: tuple[Formula, ...]
+    signs: str  # one of <, > and = between each two
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_relation(text: str, key: str, functions: Functions = ()) -> Relation:
+    parser, sides, signs = _Parser(text, key, functions), [], ""
+    while True:
+        parser.expression(_OPERATORS["+"][0], 0)
+        sides.append(parser.finished())
+        if (sign := parser.peek()) == "!=" or not (sign or signs):
+            parser.fail("a constraint needs <=, >= or ==, as in x + y <= 1.")
+        if sign in ("and", "&", ",", ";"):
+            parser.fail("a constraint is one comparison. Give each of them by itself.")
+        if sign not in ("=", *_COMPARISONS):
+            parser.expect("")
+            return Relation(tuple(sides), signs)
+        parser.at, signs = parser.at + 1, signs + sign[0]

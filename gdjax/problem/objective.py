@@ -1,5 +1,6 @@
 """What methods descend: a flat cost with its derivatives, and the values it is run with."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -13,7 +14,10 @@ from jax import Array
 from gdjax.problem import derivatives
 from gdjax.problem.derivatives import Mode
 from gdjax.problem.layout import Layout
+from gdjax.problem.primitives import DIFFERENTIABLE
 from gdjax.problem.program import Data, Program
+
+_FORWARD = 4  # parameters; with so few, forward mode is about as quick for any Jacobian
 
 
 class Setup(NamedTuple):
@@ -29,6 +33,8 @@ class Setup(NamedTuple):
     method: Data = ()  # the method's own numbers, such as a learning rate
     max_trials: Any = None  # a budget that counts rejected steps too
     step: Any = None  # the number of this step, which chooses a minibatch
+    constraints: Data = ()  # their arguments and captures
+    multipliers: Any = None  # see `Constraints`
 
 
 class Expansion(NamedTuple):
@@ -39,6 +45,8 @@ class Expansion(NamedTuple):
     matrix: Array | None = None
     x: Array | None = None  # where it holds, if the objective has improved on the point
     scale: Array | None = None
+    values: Array | None = None  # of the constraints; with them, all derivatives are per unit
+    jacobian: Array | None = None
 
 
 class Need(Enum):
@@ -48,6 +56,7 @@ class Need(Enum):
     SAMPLED_GRADIENT = "sampled_gradient"
     GAUSS_NEWTON = "gauss_newton"
     HESSIAN = "hessian"
+    CONSTRAINTS = "with_constraints"
 
     def __call__(self, objective: "Objective", x: Array, setup: Setup) -> Expansion:
         return Expansion(*getattr(objective, self.value)(x, setup))
@@ -66,6 +75,7 @@ class Objective:
     mode: Mode = "reverse"
     exact_curvature: bool = True
     patched: bool = False  # differences stand in for derivatives that are not finite
+    constraints: "Constraints | None" = None
 
     shares_sites: ClassVar[bool] = True  # whether the region's units tell which ends coincide
 
@@ -75,7 +85,15 @@ class Objective:
 
     @property
     def operations(self) -> int:
-        return self.program.operations
+        return self.program.operations + self.constraint_operations
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.program.smooth and (self.constraints is None or self.constraints.is_smooth)
+
+    @property
+    def constraint_operations(self) -> int:
+        return 0 if self.constraints is None else self.constraints.operations
 
     def with_supported_modes(self, setup: Setup) -> Self:
         """This objective, with the first mode of differentiation that JAX can take of it."""
@@ -91,7 +109,8 @@ class Objective:
         return replace(self, mode="differences", exact_curvature=False)
 
     def with_patches(self) -> Self:
-        return replace(self, patched=True, exact_curvature=False)
+        constraints = self.constraints and self.constraints.with_patches()
+        return replace(self, patched=True, exact_curvature=False, constraints=constraints)
 
     def value(self, x: Array, setup: Setup) -> Array:
         [cost] = self.program(*self.layout.split(x), *setup.data)
@@ -161,3 +180,62 @@ class Objective:
             columns = (columns + columns.T) / 2
         cost, gradient = self.gradient(x, setup)
         return cost, gradient * unit, columns
+
+    def local_model(self, x: Array, setup: Setup) -> Expansion:
+        """Per unit, with whatever curvature comes cheaply."""
+        cost, gradient = self.gradient(x, setup)
+        return Expansion(cost, gradient * setup.unit)
+
+    def with_constraints(self, x: Array, setup: Setup) -> Expansion:
+        assert self.constraints is not None
+        values, jacobian = self.constraints.linearized(x, setup)
+        return self.local_model(x, setup)._replace(values=values, jacobian=jacobian)
+
+
+@dataclass(frozen=True)
+class Constraints(Objective):
+    """Rows that must be at least zero, after some that must be zero.
+
+    As an objective it is their sum under `Setup.multipliers`: their part of the Lagrangian.
+    """
+
+    equalities: int = 0
+
+    @property
+    def count(self) -> int:
+        return int(self.program.outputs[0].size)
+
+    @property
+    def equal(self) -> np.ndarray:
+        return np.arange(self.count) < self.equalities
+
+    @property
+    def operations(self) -> int:
+        """Of their Jacobian, over the three evaluations that a gradient takes."""
+        return self.program.operations * min(self.size, self.count) + self.size * self.count
+
+    def rows(self, x: Array, setup: Setup) -> Array:
+        return self.program(*self.layout.split(x), *setup.constraints)[0]
+
+    def value(self, x: Array, setup: Setup) -> Array:
+        return jnp.sum(jnp.where(setup.multipliers != 0, self.rows(x, setup), 0) * setup.multipliers)
+
+    def linearized(self, x: Array, setup: Setup) -> tuple[Array, Array]:
+        """The rows, and their Jacobian per unit."""
+        rows, work = functools.partial(self.rows, setup=setup), self.program.operations
+        # In reverse mode, one row's infinite slope spoils the others'.
+        cheaper = self.size <= max(_FORWARD, self.count) and self.program.primitives <= DIFFERENTIABLE
+        if self.mode == "differences":
+            values, jacobian = rows(x), jnp.full((self.count, self.size), jnp.nan, x.dtype)
+        elif self.mode == "forward" or cheaper:
+            values, along = jax.linearize(rows, x)
+            jacobian = derivatives.along_axes(along, x, work).T
+        else:
+            values, back = jax.vjp(rows, x)
+            jacobian = derivatives.along_axes(lambda row: back(row)[0], values, work)
+        if self.patched or self.mode == "differences":
+            jacobian = jnp.where(jnp.isfinite(jacobian), jacobian, self.differences(rows, x, setup).T)
+        # A row that is met needs no slope, as the length of a vector has none at zero.
+        idle = (~self.equal & (values > 0))[:, None] & ~jnp.isfinite(jacobian)
+        largest = jnp.finfo(x.dtype).max ** 0.5
+        return jnp.minimum(values, largest), jnp.where(idle, 0, jacobian * setup.unit)

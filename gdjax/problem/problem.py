@@ -1,18 +1,22 @@
 """The user's cost, starts and bounds, checked and traced into one flat problem."""
 
+import contextlib
 import functools
+import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from gdjax.errors import Error, suggest
 from gdjax.problem.bounds import Box, example_from, read_limits
 from gdjax.problem.cells import PerCell
+from gdjax.problem.constraints import Point, Stated, Statement, by_name, check_names, names_in, read_constraints, trace_constraints
 from gdjax.problem.costs import COSTS, find_cost
 from gdjax.problem.formula import Formula, parse
 from gdjax.problem.layout import Layout, by_label, is_number, is_number_list, real_array
@@ -39,6 +43,7 @@ class Problem:
     notes: tuple[str, ...] = ()
     level: float = 1.0  # the user's cost is the objective's, times the square of this
     errors: str | None = None  # what the cost is, if it is to give errors
+    statement: Statement | None = None  # of the constraints
 
     def in_users_measure(self, costs: np.ndarray) -> np.ndarray:
         return costs if self.level == 1 else costs.astype(float) * self.level * self.level
@@ -53,16 +58,16 @@ def is_count(starts: object) -> bool:
 
 
 def _formula_layout(
-    formula: Formula, constants: Mapping[str, Any], given: Any, lead: int
+    formula: Formula, stated: Sequence[Stated], constants: Mapping[str, Any], given: Any, lead: int
 ) -> Layout:
+    used = list(dict.fromkeys([*formula.names, *names_in(stated)]))
     for name in constants:
-        if name not in formula.names:
-            known = suggest(name, formula.names)
+        if name not in used:
+            known = suggest(name, used)
             raise Error(f"args names {name!r}, which is not in the formula. {known}", "args")
-    names = [name for name in formula.names if name not in constants]
-    if not names:
+    if not (names := [name for name in used if name not in constants]):
         raise Error("The formula has no parameters: every name in it is a constant.", "cost")
-    if formula.postfix == (names[0],) and len(names[0]) > 3:
+    if formula.postfix == (names[0],) and len(names[0]) > 3 and names[0] not in names_in(stated):
         raise Error(f"There is no built-in cost {names[0]!r}. {suggest(names[0], COSTS)}", "cost")
     # Values given by position follow the alphabet, so x2 comes before x10.
     names.sort(key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(9), name))
@@ -70,7 +75,9 @@ def _formula_layout(
     if len(names) == 1 and not values and given is not None:
         values = {names[0]: given}
     shapes = {name: real_array(values.get(name, 0), "x0").shape[lead:] for name in names}
-    indexed = {name: (length,) for name, length in formula.lengths.items()}
+    sides = [side for one in stated if one.relation for side in one.relation.sides]
+    lengths = sorted((n, name) for one in (formula, *sides) for name, n in one.lengths.items())
+    indexed = {name: (length,) for length, name in lengths}
     return Layout.by_name({name: shapes[name] or indexed.get(name, ()) for name in names})
 
 
@@ -129,24 +136,48 @@ def _scalar(cost: Any) -> Any:
     return cost
 
 
-def _trace_cost(
-    cost: Any,
-    layout: Layout,
-    args: Any,
-    varying: Sequence[tuple[str | int, np.dtype]],
-    dtype: np.dtype,
-    period: Box | None = None,
-) -> tuple[Program, Data]:
-    count = len(layout.shapes)
+@dataclass(frozen=True)
+class _Call:
+    """How the inputs of a program reach the user's cost and constraints."""
 
-    def flat_cost(*inputs: jax.Array) -> jax.Array:
-        leaves = inputs[:count]
-        x = layout.assemble(leaves if period is None else with_periods(leaves, layout, period))
-        given: dict[Any, Any] = dict(args if isinstance(args, Mapping) else enumerate(args))
-        given.update(zip((name for name, _ in varying), inputs[count:], strict=True))
+    cost: Any
+    layout: Layout
+    args: Any  # by name or by position; a `PerCell` is an input of the program
+    period: Box | None = None
+
+    @property
+    def given(self) -> dict[Any, Any]:
+        return dict(self.args if isinstance(self.args, Mapping) else enumerate(self.args))
+
+    def swept(self, dtype: np.dtype) -> list[PerCell]:
+        own = [value for value in self.given.values() if isinstance(value, PerCell)]
+        return [value.astype(dtype) if value.cells.dtype.kind == "f" else value for value in own]
+
+    def arguments(
+        self, leaves: Sequence[Array], swept: Sequence[Array]
+    ) -> tuple[Any, dict[Any, Any]]:
+        leaves = leaves if self.period is None else with_periods(leaves, self.layout, self.period)
+        values = iter(swept)
+        given = {k: next(values) if isinstance(v, PerCell) else v for k, v in self.given.items()}
+        return self.layout.assemble(leaves), given
+
+    def point(self, stated: Sequence[Stated], leaves: Sequence[Array], swept: Sequence[Array]) -> Point:
+        x, given = self.arguments(leaves, swept)
+        named = {k: v for k, v in given.items() if isinstance(k, str)} | by_name(x, self.cost)
+        check_names(stated, named)
+        return Point(x, jnp.concatenate([jnp.ravel(v) for v in self.layout.leaves(x)]), named)
+
+
+def _trace_cost(call: _Call, dtype: np.dtype, unread: Collection[str] = ()) -> tuple[Program, Data]:
+    """The `unread` args are for the constraints alone."""
+    cost, count = call.cost, len(call.layout.shapes)
+
+    def flat_cost(*inputs: Array) -> Array:
+        x, given = call.arguments(inputs[:count], inputs[count:])
         if isinstance(cost, Formula):
             return _scalar(cost({**given, **x}))
-        value = cost(x, **given) if isinstance(args, Mapping) else cost(x, *given.values())
+        given = {name: value for name, value in given.items() if name not in unread}
+        value = cost(x, **given) if isinstance(call.args, Mapping) else cost(x, *given.values())
         try:
             return _scalar(value)
         except Error as failure:
@@ -154,14 +185,31 @@ def _trace_cost(
             place = f"\n  {code.co_filename}, line {code.co_firstlineno}" if code else ""
             raise Error(f"{failure}{place}", "cost") from None
 
-    inputs = [jax.ShapeDtypeStruct(shape, dtype) for shape in layout.shapes]
-    inputs += [jax.ShapeDtypeStruct((), dtype if kind.kind == "f" else kind) for _, kind in varying]
+    inputs = [jax.ShapeDtypeStruct(shape, dtype) for shape in call.layout.shapes]
+    inputs += [jax.ShapeDtypeStruct((), value.cells.dtype) for value in call.swept(dtype)]
     return trace(flat_cost, inputs, dtype, count)
 
 
 @functools.lru_cache(maxsize=64)
 def _trace_formula(formula: Formula, layout: Layout, dtype: np.dtype) -> tuple[Program, Data]:
-    return _trace_cost(formula, layout, {}, (), dtype)
+    return _trace_cost(_Call(formula, layout, {}), dtype)
+
+
+def _not_taken(function: Callable[..., Any], names: Sequence[str]) -> set[str]:
+    with contextlib.suppress(TypeError, ValueError):  # it may have no signature
+        taken = inspect.signature(function).parameters
+        if all(one.kind != one.VAR_KEYWORD for one in taken.values()):
+            return set(names) - taken.keys()
+    return set()
+
+
+def _check_declared(stated: Sequence[Stated], formula: Formula, *given: Any) -> None:
+    """A name that only a constraint has is a new parameter, or a slip of the finger."""
+    if any(isinstance(one, list | np.ndarray | Array) for one in given):  # they are counted
+        return
+    declared = [name for one in given if isinstance(one, Mapping) for name in one]
+    mend = "To add one, name it in x0 or bounds; a constant goes in args."
+    check_names(stated, dict.fromkeys([*formula.names, *declared]), mend)
 
 
 def _read_args(args: Any, is_formula: bool) -> Any:
@@ -186,6 +234,7 @@ def build_problem(
     periodic: Any = None,
     dtype: np.dtype | None = None,
     errors: Any = None,
+    constraints: Any = None,
 ) -> Problem:
     """A value in `args` may be a `PerCell` of numbers, which becomes an input of the program."""
     given = None if is_count(starts) else starts
@@ -194,14 +243,15 @@ def build_problem(
     if not isinstance(cost, str) and not callable(cost):
         raise Error(f"cost must be a function, a formula or a name, not {cost!r:.60}.", "cost")
     cost = known.function if known else parse(cost, "cost") if isinstance(cost, str) else cost
-    args = _read_args(args, isinstance(cost, Formula))
+    args, stated = _read_args(args, isinstance(cost, Formula)), read_constraints(constraints)
 
     if isinstance(cost, Formula):
         x0, given = by_label(x0), by_label(given)
         example = x0 if x0 is not None else given
         if example is None and bounds is not None:
             example = example_from(bounds, "bounds")
-        layout = _formula_layout(cost, args, example, x0 is None and given is not None)
+        _check_declared(stated, cost, args or {}, x0, given, bounds, region)
+        layout = _formula_layout(cost, stated, args, example, x0 is None and given is not None)
     elif x0 is not None:
         layout = Layout.of(x0, "x0")
     elif given is not None:
@@ -242,26 +292,30 @@ def build_problem(
         walls = np.isnan(period[0])
         limits = np.where(walls, limits[0], -np.inf), np.where(walls, limits[1], np.inf)
 
-    named = args.items() if isinstance(args, Mapping) else enumerate(args)
-    swept = {name: value for name, value in named if isinstance(value, PerCell)}
-    varying = [(name, value.cells.dtype) for name, value in swept.items()]
+    call = _Call(cost, layout, args, period)
+    unread = _not_taken(cost, names_in(stated)) if stated and isinstance(args, Mapping) else ()
 
     def attempt(precision: np.dtype) -> tuple[Program, Data]:
         if isinstance(cost, Formula) and not args and period is None:
             return _trace_formula(cost, layout, precision)
-        return _trace_cost(cost, layout, args, varying, precision, period)
+        return _trace_cost(call, precision, unread)
 
     (program, data), working = trace_first_precision(attempt, dtype, "cost")
-    own = [v.astype(working) if v.cells.dtype.kind == "f" else v for v in swept.values()]
-    low, high = inner_limits(limits, working)
-    examples = Setup((*(value.cells[0] for value in own), *data), low, high, np.ones_like(low))
+    own, (low, high) = call.swept(working), inner_limits(limits, working)
+    firsts = tuple(value.cells[0] for value in own)
+    examples = Setup((*firsts, *data), low, high, np.ones_like(low))
     with precision(working):
         objective = Objective(program, layout, working).with_supported_modes(examples)
     notes: tuple[str, ...] = ()
     if dtype is None and working == SINGLE:
         notes = ("The cost works only in float32, so the search ran in float32.",)
-    setup = Setup((*own, *data), low, high, None)
-    return Problem(objective, setup, area, start, points, title, notes, errors=errors)
+    setup, statement = Setup((*own, *data), low, high, None), None
+    if stated:
+        point = functools.partial(call.point, stated)
+        rows, captured, statement = trace_constraints(stated, layout, working, point, firsts)
+        objective = replace(objective, constraints=rows)
+        setup = setup._replace(constraints=(*own, *captured))
+    return Problem(objective, setup, area, start, points, title, notes, 1.0, errors, statement)
 
 
 def inner_limits(limits: Box, dtype: np.dtype) -> Box:

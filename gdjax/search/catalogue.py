@@ -110,7 +110,7 @@ class Catalogue:
             verdicts = self.judge(*given)
         self._follow_judge(verdicts, ends, cell, runs, site)
         found, left = verdicts.status == Stop.CONVERGED, verdicts.status == Stop.RUNNING
-        new = Minima(cell[runs], *verdicts[:6]).take(found)
+        new = verdicts.minima(cell[runs])
         new = new._replace(x=self.region.wrapped(new.x, new.radius))
         known = 0 if self.minima is None else len(self.minima.cost)
         if self.minima is not None:

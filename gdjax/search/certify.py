@@ -17,13 +17,11 @@ from gdjax.methods.base import Numbers, default_tol, resolution
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.linalg import diagonal, dot, restrict, solve, times
 from gdjax.problem.objective import Objective, Setup
-from gdjax.search.grouping import generic_direction
+from gdjax.methods.linalg import generic_direction
+from gdjax.search.active import ActiveSet
+from gdjax.search.curvature import BLUR, CLEAR, SecondOrder, blur_at, lagrangian, noise_at, second_order
 from gdjax.search.runner import Runner
 
-_FLOOR = 1e-4  # units; a parameter nearer to zero is placed no more finely
-_BLUR, _LAST_BITS = 10, 40  # a run may stop so many tolerances, or last bits, from a minimum
-_NOISE = 16  # last bits of a cost
-_CLEAR = 1e3  # times the rounding, or the tolerance, is beyond chance
 _STEADY = 0.01  # a smooth cost's pivots change by less over a Newton step
 _JITTER = 1e-5  # of the blur: enough to cross a kink, and too little to spoil the last digits
 _STATIONARY = 100  # times the gradient that the blur explains
@@ -45,16 +43,8 @@ class Certificate(NamedTuple, Generic[Numbers]):
     radius: Numbers  # points closer than this are the same
     unit: Numbers
     free: Numbers
-
-
-class _SecondOrder(NamedTuple, Generic[Numbers]):
-    """Per unit of each parameter."""
-
-    cost: Numbers
-    gradient: Numbers
-    hessian: Numbers
-    spoiled: Numbers  # see Objective
-    exact: Numbers  # not from differences
+    multipliers: Numbers  # of the constraints' rows; NaN for one that is not active
+    shaking: Numbers  # of the cost, as their rounding moves a point
 
 
 class _NewtonStep(NamedTuple, Generic[Numbers]):
@@ -74,29 +64,16 @@ def _held(x: Array, gradient: Array, slack: Array, blur: Array, box: Array) -> t
     return low | high | (box[0] == box[1]), jnp.where(low, box[0], jnp.where(high, box[1], x))
 
 
-def _noise(x: Numbers, cost: Numbers, gradient: Numbers) -> Numbers:
-    return _NOISE * np.finfo(x.dtype).eps * (abs(cost) + abs(gradient * x).sum(axis=-1))
-
-
-def _second_order(objective: Objective, x: Array, setup: Setup) -> _SecondOrder[Array]:
-    cost, gradient, hessian = objective.hessian(x, setup)
-    movable, exact = setup.low < setup.high, jnp.bool_(objective.exact_curvature)
-    gradient = jnp.where(movable, gradient, 0)
-    hessian = jnp.where(movable[:, None] & movable, hessian, 0)
-    return _SecondOrder(cost, gradient, hessian, objective.spoiled(setup), exact)
-
-
-def _newton_step(given: tuple[_SecondOrder[Array], Array, Array, Array]) -> _NewtonStep[Array]:
+def _newton_step(given: tuple[SecondOrder[Array], Array, Array, Array]) -> _NewtonStep[Array]:
     (_, gradient, hessian, spoiled, exact), x, scale, box = given
     eps, own = jnp.finfo(x.dtype).eps, jnp.abs(diagonal(hessian))
     unit = jnp.minimum(scale * jnp.sqrt(spoiled / own), _FARTHEST_UNIT * (jnp.abs(x) + scale))
     unit = jnp.where((unit > 0) & (own != 0), unit, scale)
-    blur = _BLUR * default_tol(x.dtype) * resolution(x, unit, _FLOOR)
-    blur = jnp.maximum(blur, _LAST_BITS * eps * jnp.abs(x))
+    blur = blur_at(x, unit)
     slack = times(jnp.abs(hessian), blur / scale)
     held, snapped = _held(x, gradient, slack, blur, box)
     step, pivots = solve(restrict(hessian, ~held), jnp.where(held, 0, -gradient))
-    definite = jnp.all(held | (pivots > jnp.where(exact, _CLEAR * eps, eps**0.4) * own))
+    definite = jnp.all(held | (pivots > jnp.where(exact, CLEAR * eps, eps**0.4) * own))
     target = jnp.where(definite, snapped + step * scale, x)
     return _NewtonStep(unit, blur, slack, held, pivots, definite, target)
 
@@ -104,9 +81,13 @@ def _newton_step(given: tuple[_SecondOrder[Array], Array, Array, Array]) -> _New
 def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -> Certificate:
     objective, (low, high), everyone = runner.objective, runner.bounds(cell), slice(None)
     tol, eps, effort = default_tol(x.dtype), np.finfo(x.dtype).eps, _effort(objective)
+    active = objective.constraints and ActiveSet(runner, x, scale, cell)
 
-    def look(points: np.ndarray, rows: np.ndarray | slice) -> tuple[_SecondOrder, _NewtonStep]:
-        found = runner.evaluate(_second_order, points, scale[rows], cell[rows], effort, True)
+    def look(points: np.ndarray, rows: np.ndarray | slice) -> tuple[SecondOrder, _NewtonStep]:
+        if active:
+            found = active.second_order(points, rows)
+        else:
+            found = runner.evaluate(second_order, points, scale[rows], cell[rows], effort, True)
         given = found, points, scale[rows], np.stack([low[rows], high[rows]], axis=1)
         return found, apply(_newton_step, given, runner.hardware)
 
@@ -116,7 +97,7 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
     softest = np.where(free, first.pivots * stiffness, np.inf).min(axis=1)
     stiffest = (own * stiffness).max(axis=1)
     # A kink, or a valley whose curvature agreed by chance, needs the jitter on both sides.
-    both_sides = (softest < _STATIONARY * tol * stiffest) | (not objective.program.smooth)
+    both_sides = (softest < _STATIONARY * tol * stiffest) | (not objective.is_smooth)
     jitter = np.maximum(_JITTER * blur, 8 * eps * np.abs(x)) * free
     jitter *= generic_direction(objective.size)
     steady, target = first.definite.copy(), first.target.copy()
@@ -128,11 +109,16 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
             steady[rows], target[rows] = new.definite & same.all(axis=1), new.target
     target[np.abs(target) < 64 * eps * blur] = 0  # the jitter's own rounding
     polished = np.clip(target, low, high)
-    if effort * objective.operations * len(x) <= _SPARE_OPERATIONS:
-        cost = np.asarray(runner.evaluate(_second_order, polished, scale, cell, effort).cost)
+    if active:
+        cost, steady = active.costs(polished), steady & active.sound
+    elif effort * objective.operations * len(x) <= _SPARE_OPERATIONS:
+        cost = np.asarray(runner.evaluate(second_order, polished, scale, cell, effort).cost)
     else:
         cost = runner.costs(polished, cell)
-    noise, rise = _noise(x / scale, here.cost, here.gradient), cost - here.cost
+    noise, rise = noise_at(x / scale, here.cost, here.gradient), cost - here.cost
+    if active:
+        noise, rise = noise + active.noise, np.where(active.feasible, rise, 0)
+        here = here._replace(cost=np.where(active.feasible, here.cost, np.inf).astype(x.dtype))
     regular = steady & (np.abs(polished - target) <= blur).all(axis=1) & np.isfinite(cost)
     # A long step that should lower the cost and raises it shows a wrong custom derivative.
     fall = np.sum(here.gradient * (x - polished) / scale, axis=1)
@@ -141,8 +127,8 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
     # A cost can be noisier than its size suggests; a regular point's gradient knows better.
     better = (rise <= noise) | (regular & (here.cost != 0))
     # Rounding alone, or the error of differences, can give a valley a slight and steady curvature.
-    faint = (free & (first.pivots * (first.unit / scale) ** 2 < _CLEAR * noise[:, None])).any(1)
-    faint |= softest < np.where(here.exact, _CLEAR * eps, 1 / _CLEAR) * stiffest
+    faint = (free & (first.pivots * (first.unit / scale) ** 2 < CLEAR * noise[:, None])).any(1)
+    faint |= softest < np.where(here.exact, CLEAR * eps, 1 / CLEAR) * stiffest
     return Certificate(
         cost=np.where(better, cost, here.cost),
         gradient=here.gradient,
@@ -156,6 +142,8 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
         radius=4 * np.abs(target - first.target) + blur,
         unit=first.unit,
         free=free,
+        multipliers=active.reported if active else np.empty((len(x), 0)),
+        shaking=active.noise if active else np.zeros(len(x)),
     )
 
 
@@ -190,13 +178,13 @@ def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Certificate[Ar
     softest /= jnp.maximum(jnp.linalg.norm(softest), eps)
 
     def bend(side: Array) -> Array:
-        shift = side * _BLUR * tol * scale * softest / jnp.maximum(jnp.max(jnp.abs(softest)), eps)
+        shift = side * BLUR * tol * scale * softest / jnp.maximum(jnp.max(jnp.abs(softest)), eps)
         return dot(softest, curve(jnp.clip(x + shift, setup.low, setup.high), softest))
 
     bends = jax.lax.map(bend, jnp.array([-1, 1], x.dtype))
     steady = jnp.all(jnp.abs(bends - values[0]) <= values[0] / 2)
-    force, reach = jnp.max(jnp.abs(jnp.where(held, 0, gradient) * size)), _BLUR * _CLEAR * tol
-    regular = (values[0] > _CLEAR * eps * values[-1]) & steady & (force <= reach * values[0])
+    force, reach = jnp.max(jnp.abs(jnp.where(held, 0, gradient) * size)), BLUR * CLEAR * tol
+    regular = (values[0] > CLEAR * eps * values[-1]) & steady & (force <= reach * values[0])
     blurred = jnp.abs(values[-1]) * x.size * (_STATIONARY * tol) ** 2
     return Certificate(
         cost=cost,
@@ -206,28 +194,37 @@ def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Certificate[Ar
         x=x,
         regular=regular | jnp.all(held),
         proven=jnp.all(held),  # a few products seldom reach a direction of no curvature
-        stationary=force <= _CLEAR * tol * jnp.max(jnp.abs(values)),
-        margin=_noise(x, cost, jnp.where(held, gradient, 0)) + blurred,
+        stationary=force <= CLEAR * tol * jnp.max(jnp.abs(values)),
+        margin=noise_at(x, cost, jnp.where(held, gradient, 0)) + blurred,
         radius=reach * size,
         unit=setup.unit,
         free=~held,
+        multipliers=x[:0],
+        shaking=0 * cost,
     )
 
 
+def _is_dense(objective: Objective) -> bool:
+    return objective.size <= LARGEST_DENSE or objective.constraints is not None
+
+
 def _effort(objective: Objective) -> int:
-    return 4 * (objective.size if objective.size <= LARGEST_DENSE else _LANCZOS_STEPS)
+    return 4 * (objective.size if _is_dense(objective) else _LANCZOS_STEPS)
 
 
-def hessians(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> _SecondOrder:
-    return runner.evaluate(_second_order, x, unit, cell, 4 * runner.objective.size, True)
+def hessians(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> SecondOrder:
+    return runner.evaluate(second_order, x, unit, cell, 4 * runner.objective.size, True)
 
 
 def prepare(runner: Runner) -> None:
-    dense = runner.objective.size <= LARGEST_DENSE
-    runner.prepare(_second_order if dense else _matrix_free, _effort(runner.objective))
+    objective, effort = runner.objective, _effort(runner.objective)
+    if objective.constraints:
+        runner.prepare(lagrangian, effort, objective.constraints.count)
+    else:
+        runner.prepare(second_order if _is_dense(objective) else _matrix_free, effort)
 
 
 def certify(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Certificate:
-    if runner.objective.size <= LARGEST_DENSE:
+    if _is_dense(runner.objective):
         return _dense(runner, x, unit.astype(x.dtype), cell)
     return runner.evaluate(_matrix_free, x, unit, cell, _effort(runner.objective), True)

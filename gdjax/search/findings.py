@@ -11,7 +11,8 @@ import numpy as np
 from gdjax import storage
 from gdjax.interrupts import Deadline
 from gdjax.methods.base import STATUSES, Stop
-from gdjax.search.grouping import Minima, generic_direction
+from gdjax.methods.linalg import generic_direction
+from gdjax.search.grouping import Minima
 from gdjax.search.ties import tie
 
 # On simulated basins in one to six dimensions, this cuts the error of `unseen` by a third.
@@ -211,6 +212,7 @@ class Findings:
         if path is not None:
             path = np.concatenate([path[..., :-1], convert(path[..., -1:])], axis=-1)
         minima = minima._replace(cost=convert(minima.cost), margin=convert(minima.margin))
+        minima = minima._replace(multipliers=convert(minima.multipliers))
         return replace(self, runs=runs._replace(cost=cost, path=path), minima=minima)
 
     def mixed(self, matrix: np.ndarray) -> "Findings":
@@ -228,7 +230,7 @@ class Findings:
     ) -> "Findings":
         """For a row that was solved for, with no step taken."""
         zero, found = np.zeros(1, np.int32), status == Stop.CONVERGED
-        minima = Minima(zero, x, cost, 0 * cost, 0 * x, flat, ~found).take(found)
+        minima = Minima(zero, x, cost, 0 * cost, 0 * x, flat, ~found, x[:, :0]).take(found)
         runs = RunTable(x, x, cost, zero, status, zero - ~found)
         return cls(runs, minima, Effort.of_draws(zero + 1, zero + 1)).with_effort(
             reached=found * 1, certain=True
@@ -269,6 +271,7 @@ class Findings:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Findings":
         runs, minima, effort, course = (storage.under(name, arrays) for name in _PARTS)
         minima["presumed"] = np.zeros_like(minima["flat"])
+        minima.setdefault("multipliers", minima["x"][:, :0])
         if "tries" in effort:
             return cls(RunTable(**runs), Minima(**minima), Effort(**effort), Course(**course))
         # Format 1 called every lowest minimum global, and its results still do.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdjax.methods.base import default_tol
+from gdjax.methods.linalg import generic_direction
 from gdjax.search.ties import equal_cost_groups, tie
 
 _ROWS_AT_ONCE = 1 << 14
@@ -21,15 +22,10 @@ class Minima(NamedTuple):
     radius: np.ndarray  # points closer than this are the same
     flat: np.ndarray
     presumed: np.ndarray  # taken for isolated, on derivatives that could have missed a valley
+    multipliers: np.ndarray  # of the constraints' rows; NaN for one that is not active
 
     def take(self, rows: np.ndarray | slice) -> "Minima":
         return Minima(*(column[rows] for column in self))
-
-
-def generic_direction(size: int) -> np.ndarray:
-    """Entries of either sign and of size 0.5 to 1, along no axis or diagonal."""
-    wave = np.cos(np.arange(1, size + 1) ** 2 * 2.4)
-    return (wave + np.sign(wave)) / 2
 
 
 def site_keys(x: np.ndarray, cell: np.ndarray, unit: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from gdjax.methods.base import Stop, default_tol, resolution
 from gdjax.search import probes
 from gdjax.search.certify import Certificate, certify
+from gdjax.search.grouping import Minima
 from gdjax.search.runner import Runner
 from gdjax.search.ties import equal_cost_groups, tie
 
@@ -29,7 +30,7 @@ Veto = Callable[[Runner, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Verdicts(NamedTuple):
-    """A status of `converged` marks a minimum. The first six are as in `Minima`."""
+    """A status of `converged` marks a minimum. The first seven are as in `Minima`."""
 
     x: np.ndarray
     cost: np.ndarray
@@ -37,17 +38,23 @@ class Verdicts(NamedTuple):
     radius: np.ndarray
     flat: np.ndarray
     presumed: np.ndarray
+    multipliers: np.ndarray
     status: np.ndarray
     steps: np.ndarray  # taken after leaving a point that was no minimum
 
     @classmethod
-    def open(cls, x: np.ndarray, cost: np.ndarray) -> "Verdicts":
+    def open(cls, x: np.ndarray, cost: np.ndarray, runner: Runner) -> "Verdicts":
         """With none given yet."""
         count = len(x)
         numbers = x.copy(), cost.copy(), np.zeros(count), np.zeros(x.shape)
         flat, presumed = np.zeros((2, count), bool)
         status, steps = np.full(count, Stop.RUNNING, np.int8), np.zeros(count, np.int32)
-        return cls(*numbers, flat, presumed, status, steps)
+        rows = runner.objective.constraints
+        multipliers = np.full((count, rows.count if rows else 0), np.nan)
+        return cls(*numbers, flat, presumed, multipliers, status, steps)
+
+    def minima(self, cell: np.ndarray) -> Minima:
+        return Minima(cell, *self[:7]).take(self.status == Stop.CONVERGED)
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class _Examination:
         # A level point has no slope and no curvature at all.
         self.polished, self.regular, self.level = np.zeros((3, count), bool)
         self.leader = np.full(count, -1)
-        self.verdicts = Verdicts.open(x, np.empty(count, x.dtype))
+        self.verdicts = Verdicts.open(x, np.empty(count, x.dtype), self.runner)
 
     def settle(self, rows: np.ndarray, may_follow: bool) -> None:
         status, batch = self.verdicts.status, max(1, _NUMBERS_AT_ONCE // self.start.shape[1])
@@ -116,8 +123,11 @@ class _Examination:
         verdicts.x[rows], verdicts.cost[rows] = found.x, found.cost
         verdicts.margin[rows], verdicts.radius[rows] = found.margin, found.radius
         verdicts.flat[rows], verdicts.presumed[rows] = False, regular & ~found.proven
-        verdicts.status[rows[regular]] = Stop.CONVERGED
-        if not (doubtful := ~regular).any():
+        verdicts.status[rows[regular]], verdicts.multipliers[rows] = Stop.CONVERGED, found.multipliers
+        outside = (found.cost == np.inf) & (found.multipliers.size > 0)
+        if outside.any():
+            self._restore(rows[outside])
+        if not (doubtful := ~regular & ~outside).any():
             return
         size = resolution(np.asarray(found.x, float), found.unit, _FLOOR)
         size = np.maximum(size, default_tol(x.dtype) * np.abs(found.x))  # well beyond rounding
@@ -129,6 +139,13 @@ class _Examination:
         if deadline.passed:  # descents were cut short, and prove nothing
             verdicts.x[rows], verdicts.cost[rows] = found.x[doubtful], found.cost[doubtful]
             verdicts.status[rows] = Stop.MAX_STEPS
+
+    def _restore(self, rows: np.ndarray) -> None:
+        """For points that a descent left before it had met the constraints."""
+        x, cost = self.runner.landed(self.verdicts.x[rows], self.unit[rows], self.cell[rows])
+        self.verdicts.x[rows], self.verdicts.cost[rows] = x, cost
+        late = self.runner.hardware.deadline.passed
+        self.verdicts.status[rows[~(cost < np.inf)]] = Stop.MAX_STEPS if late else Stop.INFEASIBLE
 
     def _follow(
         self, rows: np.ndarray, found: Certificate, size: np.ndarray, doubtful: np.ndarray

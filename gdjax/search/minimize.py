@@ -18,6 +18,7 @@ def minimize(
     *,
     args: Any = (),
     bounds: Any = None,
+    constraints: Any = None,
     starts: Any = None,
     region: Any = None,
     scale: Any = None,
@@ -43,6 +44,8 @@ def minimize(
         x0: A start: a number, an array or any pytree. It gives `x` its structure.
         args: More arguments for the cost: a tuple, or a dict that is passed by keyword.
         bounds: Hard limits: one `(low, high)` for all, a pair a parameter, or pairs by name.
+        constraints: Formulas such as `"x^2 + y^2 <= 1"` and `"sum(x) == 1"`, or SciPy's forms:
+            `{"type": "eq" or "ineq", "fun": g}`, `NonlinearConstraint` and `LinearConstraint`.
         starts: A count, `"auto"`, or starts along a leading axis. The default is one run from
             `x0` if that is given, and else `"auto"`: list every minimum or, where they
             are too many, learn from the best ends. Ctrl-C then gives the best so far.
@@ -75,7 +78,7 @@ def minimize(
     options = Options.checked(**{name: given[name] for name in OPTION_NAMES})
     deadline = Deadline(options.time_limit)
     problem = build_problem(
-        cost, x0, args, bounds, starts, region, scale, periodic, options.dtype, errors
+        cost, x0, args, bounds, starts, region, scale, periodic, options.dtype, errors, constraints
     )
     plan = Plan.of(problem, options)
     catching = contextlib.nullcontext() if plan.starts else deadline.catching()

@@ -21,6 +21,7 @@ _ADVICE = {
     "diverged": "diverged: the cost falls or levels off for ever. Bound that side, or any pole.",
     "non_finite": "met a cost or a derivative that is not finite. Keep runs inside its domain with"
     " bounds.",
+    "infeasible": "ended where no small move brings the constraints nearer to being met.",
 }
 _FIRST_ORDER_ADVICE = _ADVICE | {
     "stalled": "stopped short of a minimum, with steps too small to move. Raise learning_rate.",

@@ -7,7 +7,7 @@ import numpy as np
 from gdjax.methods.base import default_tol
 from gdjax.problem.bounds import OPEN
 from gdjax.search.certify import Certificate
-from gdjax.search.grouping import generic_direction
+from gdjax.methods.linalg import generic_direction
 from gdjax.search.runner import Runner
 
 _SOFT_RAYS, _AXIS_RAYS = 4, 8  # more seldom show anything that these do not
@@ -102,16 +102,28 @@ def scan(
     def moved(steps: np.ndarray) -> np.ndarray:
         return np.clip(x[:, None, None] + steps, low[:, None, None], high[:, None, None])
 
+    def probe(steps: np.ndarray, distance: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Where these steps lead under any constraints, and the rise there."""
+        ends, costs = runner.landed(moved(steps), size[:, None, None] * max(1, distance), cell)
+        change = costs - cost[:, None, None]
+        return ends, np.where(np.isnan(change), np.inf, change)  # a cost's domain has walls
+
     def rise(steps: np.ndarray) -> np.ndarray:
-        change = runner.costs(moved(steps), cell) - cost[:, None, None]
-        return np.where(np.isnan(change), np.inf, change)  # outside its domain, a cost is a wall
+        return probe(steps)[1]
 
     def largest(changes: np.ndarray) -> np.ndarray:
         return np.abs(np.where(np.isfinite(changes), changes, 0)).max(axis=(1, 2))
 
     rounding = rays / size[:, None, None] * (16 * eps * np.abs(x))[:, None, None]
-    noise = 4 * largest(rise(rounding)) + 16 * eps * np.abs(cost)
-    rises = np.stack([rise(distance * rays) for distance in distances], axis=-1)
+    noise = 4 * largest(rise(rounding)) + 16 * eps * np.abs(cost) + found.shaking
+    blocked, each = np.zeros(rays.shape[:-1], bool), []
+    for distance in distances:
+        ends, change = probe(distance * rays, distance)
+        if found.multipliers.size:  # a ray that constraints turn back must not tunnel through them
+            gone = np.abs((ends - x[:, None, None]) / size[:, None, None]).max(axis=-1)
+            blocked |= gone < distance / _CLEARLY
+        each.append(np.where(blocked, 0, change))
+    rises = np.stack(each, axis=-1)
     # A jump says nothing about how finely the cost resolves positions.
     jumps = (rises[..., 0] > _JUMP * rises[..., 1]) & (rises[..., 0] > noise[:, None, None])
     room = np.abs(moved(distances[1] * rays) - x[:, None, None])
@@ -132,7 +144,7 @@ def scan(
     level = np.minimum(up, down) == len(distances)
     open_end = np.where(rays > 0, high[:, None, None], np.where(rays < 0, -low[:, None, None], 0))
     outward = np.abs(rays) / size[:, None, None] * (open_end > OPEN)
-    endless = level & (outward > 1 / _CLEARLY).any(axis=-1)
+    endless = level & ~blocked & (outward > 1 / _CLEARLY).any(axis=-1)
     walled = up < np.searchsorted(distances, _WALL)
     asymptote = (endless & walled[:, ::-1]).any(axis=(1, 2))
     sheer = jumps & np.isfinite(rises[..., 0])
@@ -159,6 +171,7 @@ def scan(
         lower[rows[hit]], downhill[rows[hit]] = True, better[hit]
 
     undecided = level.all(axis=(1, 2)) & (low < high).any(axis=1)
+    undecided &= np.isnan(found.multipliers).all(axis=1)
     # On a slanted edge of the domain, a step out along one axis is undone by one along another.
     axes = slice(rays.shape[2] - lines, None)
     outside, along = np.isinf(rises[:, :, axes, 1]), distances[1] * rays[:, :, axes]
@@ -172,6 +185,8 @@ def scan(
     least = noise + largest(np.where(jumps, 0, rises[..., 0] * shrink))
     least = np.minimum(least, margin) if found.x.dtype == np.float64 else margin
     downhill = np.clip(downhill, low, high)
+    if found.multipliers.size:
+        downhill[lower] = runner.landed(downhill[lower], size[lower], cell[lower])[0]
     cusp = (rises[..., 0] > _CUSP * rises[..., 1]) & (rises[..., 0] > slight[..., 0]) & ~jumps
     return Rays(
         lower, downhill, asymptote | pole, undecided, cusp.any(axis=(1, 2)), margin, least, kicks
@@ -188,5 +203,6 @@ def _on_grid(
     grid = np.linspace(low, high, _GRID_POINTS, axis=1)
     along = (axis[:, None] == np.arange(x.shape[1]))[:, None]
     points = np.where(along, grid, x[:, None])
-    costs = np.nan_to_num(runner.costs(points, cell), nan=np.inf)
+    points, costs = runner.landed(points, size[:, None], cell)
+    costs = np.nan_to_num(costs, nan=np.inf)
     return costs.min(axis=1), points[np.arange(len(x)), costs.argmin(axis=1)]

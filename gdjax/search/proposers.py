@@ -51,7 +51,8 @@ class Draws:
             for attempt in range(_REDRAWS):
                 if waiting.size:
                     new[waiting] = region.redraw(self.seed, attempt, first + rows[waiting] % count)
-                    costs = self.runner.costs(new[waiting], cell[rows[waiting]])
+                    given = new[waiting], region.unit_at(new[waiting]), cell[rows[waiting]]
+                    costs = self.runner.landed(*given)[1]
                     waiting = waiting[~np.isfinite(costs)]
             return Starts(new, region.unit_of_runs(new, problem.layout), cell[rows])
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Generic, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -15,7 +16,9 @@ from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import Ends
 from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
+from gdjax.methods.feasibility import Slack, allowance
 from gdjax.methods.lm import LevenbergMarquardt
+from gdjax.methods.sqp import RESTORING, SQP
 from gdjax.problem.cells import at_cells, put_rows
 from gdjax.problem.objective import Cost, Objective, Setup
 from gdjax.progress import Progress
@@ -23,6 +26,7 @@ from gdjax.search.budget import Budget, affordable
 
 _UNLIMITED = np.int32(2**31 - 1)
 _POLISH_STEPS = 2000  # a kink takes hundreds
+_RESTORING_STEPS = 60  # at a double root, each step gains one bit
 _STRAGGLER_SHARE, _FEWEST_TRIALS = 1 / 256, 200  # of the budget, for one polish; and at least
 _CPU_LANES = 16  # that wait for the longest of a few runs; a fixed count keeps results the same
 _HOST_WORK = 300  # NumPy's share of evaluating one parameter of one point
@@ -32,6 +36,13 @@ _BEST_SHARE, _FEWEST_BEST = 16, 4  # one in so many of a scout's ends counts amo
 
 def _cost(objective: Objective, x: Array, setup: Setup) -> Array:
     return objective.value(x, setup)
+
+
+def _slack(objective: Objective, x: Array, setup: Setup) -> Slack[Array]:
+    assert (rows := objective.constraints) is not None
+    values, jacobian = rows.linearized(x, setup)
+    jacobian = jnp.where((setup.low < setup.high) & jnp.isfinite(jacobian), jacobian, 0)
+    return Slack(values, allowance(jacobian, x, setup.unit), jnp.max(jnp.abs(jacobian), axis=1))
 
 
 def _lacks_derivative(value: np.ndarray, derivative: np.ndarray) -> np.ndarray:
@@ -93,6 +104,8 @@ class Runner(Generic[Cost]):
             np.maximum.at(longest := np.zeros(len(self.budget.spent)), cell, trials)
             self.budget.charge(cell, trials * self.step_work, _CALL_WORK)
             self.budget.charge(np.arange(len(longest)), longest * _CPU_LANES * self.step_work)
+        if isinstance(self.method, SQP):
+            self._mark_infeasible(ends, np.broadcast_to(unit, starts.shape), cell)
         if not (stuck := ends.status == Stop.NO_GRADIENT).any():
             return ends
         best = np.argsort(ends.cost)[: max(_FEWEST_BEST, len(stuck) // _BEST_SHARE)]
@@ -103,15 +116,44 @@ class Runner(Generic[Cost]):
             put_rows(ends, stuck, self.on_differences().descend(*again, record))
         return ends
 
+    def slack(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Slack[np.ndarray]:
+        return self.evaluate(_slack, points, unit, cell)
+
+    def feasible(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        if self.objective.constraints is None:
+            return np.ones(len(points), bool)
+        return ~self.slack(points, unit, cell).missed(self.objective.constraints.equal).any(axis=1)
+
+    def _mark_infeasible(self, ends: Ends, unit: np.ndarray, cell: np.ndarray) -> None:
+        """Such an end has an infinite cost, so that it ranks below all others wherever it goes."""
+        if (rows := np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))).size:
+            rows = rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]
+            ends.cost[rows] = np.inf
+            ends.status[rows[np.isin(ends.status[rows], (Stop.STALLED, Stop.DIVERGED))]] = Stop.INFEASIBLE
+
+    def landed(
+        self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Feasible points near these, and their costs. The shapes are as in `costs`."""
+        if not isinstance(self.method, SQP) or not points.size:
+            return points, self.costs(points, cell)
+        flat, unit = (a.reshape(-1, points.shape[-1]) for a in np.broadcast_arrays(points, unit))
+        limits = dict(max_steps=np.int32(_RESTORING_STEPS), max_trials=np.int32(2 * _RESTORING_STEPS))
+        exact = self.given(tol=np.zeros((), self.objective.dtype), step_tol=None, method=RESTORING, **limits)
+        quiet = replace(exact, hardware=replace(self.hardware, progress=Progress()))
+        ends = quiet.descend(flat, unit, np.repeat(cell, len(flat) // len(cell)))
+        return ends.x.reshape(points.shape), ends.cost.reshape(points.shape[:-1])
+
     def polish(self, starts: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Ends:
         """Descend until rounding stops it, by a method that needs no tuning."""
         method, dtype = self.method, self.objective.dtype
-        if not isinstance(method, LevenbergMarquardt):
+        if not isinstance(method, LevenbergMarquardt | SQP):
             method = quasi_newton(self.objective.size, method.bounded)
         # Among very many parameters, rounding always moves some by more than the finest tolerance.
         power = 1.5 if self.objective.size <= LARGEST_DENSE else 1.25
         tol = np.asarray(default_tol(dtype) ** power, dtype)
-        fine = self.given(tol=tol, step_tol=None, max_steps=np.int32(_POLISH_STEPS), method=())
+        fine = self.given(tol=tol, step_tol=None, max_steps=np.int32(_POLISH_STEPS))
+        fine = fine if isinstance(method, SQP) else fine.given(method=())
         if self.budget is not None:
             most = affordable(_CPU_LANES * self.step_work, _STRAGGLER_SHARE, _FEWEST_TRIALS, 2**30)
             fine = fine.given(max_trials=np.int32(most))
@@ -136,13 +178,14 @@ class Runner(Generic[Cost]):
             self.budget.charge(cell, work, _CALL_WORK)
         found = evaluate(function, *self._inputs, points, unit, cell, self.hardware, effort)
         if derivative and (stuck := _lacks_derivative(*jax.tree.leaves(found)[:2])).any():
-            again = points[stuck], np.broadcast_to(unit, points.shape)[stuck], cell[stuck]
+            unit = np.broadcast_to(unit, (len(points), self.objective.size))
+            again = points[stuck], unit[stuck], cell[stuck]
             put_rows(found, stuck, self.on_differences().evaluate(function, *again, effort))
         return found
 
-    def prepare(self, function: AtPoint, effort: int = 1) -> None:
-        """Compile `function` for a few points."""
-        none = np.empty((0, self.objective.size))
+    def prepare(self, function: AtPoint, effort: int = 1, more: int = 0) -> None:
+        """Compile `function` for a few points, with so many `more` numbers each."""
+        none = np.empty((0, self.objective.size + more))
         evaluate(function, *self._inputs, none, 1.0, np.empty(0, int), self.hardware, effort)
 
     def prepare_descent(self) -> None:

@@ -44,7 +44,7 @@ def too_many(cell: np.ndarray, runs: np.ndarray, made: np.ndarray, budget: Budge
 
 def _stay_apart(found: Verdicts, cell: np.ndarray, cells: int) -> np.ndarray:
     """For each cell, whether these ends are mostly different things, and no valley or escape."""
-    minima = grouping.Minima(cell, *found[:6]).take(found.status == Stop.CONVERGED)
+    minima = found.minima(cell)
     minima = minima._replace(flat=minima.flat | minima.presumed)  # those may yet be one valley
     apart = np.append(grouping.merge(minima)[0].cell, cell[found.status == Stop.STALLED])
     return np.bincount(apart, minlength=cells) >= _MOSTLY * np.bincount(cell, minlength=cells)
@@ -58,7 +58,7 @@ def judged_best_first(judge: Judge, sites: Sites, made: np.ndarray) -> Verdicts:
         return judge(*sites[:4])
     order, rank = np.lexsort((sites.cost, cell)), np.empty(len(cell), int)
     rank[order] = np.arange(len(cell)) - (np.cumsum(sizes) - sizes)[cell[order]]
-    verdicts, unit = Verdicts.open(sites.x, sites.cost), np.broadcast_to(sites.unit, sites.x.shape)
+    verdicts, unit = Verdicts.open(sites.x, sites.cost, judge.runner), np.broadcast_to(sites.unit, sites.x.shape)
     crowded, done = too_many(cell, sites.runs, made, budget), np.zeros(len(made), int)
     batch = np.full(len(made), _FIRST_BATCH)
     while (rows := np.flatnonzero((rank >= done[cell]) & (rank < (done + batch)[cell]))).size:

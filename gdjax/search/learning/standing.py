@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdjax.search.grouping import generic_direction
+from gdjax.methods.linalg import generic_direction
 
 NEAR = 1e-4  # widths of the region; loose descents into one minimum end closer than this
 _ROUNDING = 32  # last bits
