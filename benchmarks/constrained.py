@@ -1,13 +1,9 @@
 """Constraints: whether the answers are right, and how fast they come."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import gdjax
-from benchmarks import constrained_peers, peers
-from benchmarks.problems.constrained import DESIGNS, PROBLEM_71, hock_schittkowski
-from benchmarks.timing import duration, header, once, row, warm
+from benchmarks import constrained_peers
 
 PEERS = {
     "SLSQP": constrained_peers.slsqp,

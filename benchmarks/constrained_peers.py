@@ -50,7 +50,7 @@ def trust_constr(task):
     bend = _on_host(jax.hessian(lambda x, weights: weights @ rows(x)))
     slopes = _on_host(jax.jacfwd(rows))
     constraint = scipy.optimize.NonlinearConstraint(_on_host(rows), 0, high, slopes, bend)
-    options = {"gtol": 1e-10, "xtol": 1e-12, "maxiter": 1000}
+    options = {"gtol": 0, "xtol": 1e-12, "barrier_tol": 1e-10, "maxiter": 1000}
     hess = _on_host(jax.hessian(task.cost))
     return _scipy(task, "trust-constr", [constraint], hess=hess, options=options)
 

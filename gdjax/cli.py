@@ -30,6 +30,15 @@ def _pairs(help: str, metavar: str = "NAME=VALUE") -> Any:
 Json = Annotated[bool, typer.Option("--json", help="Print result.json, and nothing else.")]
 Out = Annotated[Path | None, typer.Option(help="Write a run folder here.", metavar="DIR")]
 Bounds = Annotated[list[str] | None, _pairs("Hard limits; a side may be empty.", "[NAME=]LOW:HIGH")]
+Constraints = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constraints",
+        "--constraint",
+        help="Such as 'x + y <= 1'. May be repeated.",
+        metavar="FORMULA",
+    ),
+]
 Starts = Annotated[str | None, typer.Option(help="A count, or auto.", metavar="COUNT")]
 Method = Annotated[str | None, typer.Option(help="See `gdjax list`.", metavar="NAME")]
 Rate = Annotated[float | None, typer.Option(help="For a first-order method.")]
@@ -172,6 +181,7 @@ def run(
 def minimize(
     cost: Annotated[str, typer.Argument(help="A formula, a built-in's name, or file.py:function.")],
     bounds: Bounds = None,
+    constraints: Constraints = None,
     region: Annotated[
         list[str] | None, _pairs("Where starts are drawn.", "[NAME=]LOW:HIGH")
     ] = None,
@@ -230,6 +240,7 @@ def fit(
     guess: Annotated[list[str] | None, _pairs("A starting value.")] = None,
     fixed: Annotated[list[str] | None, _pairs("A parameter that is not fitted.")] = None,
     bounds: Bounds = None,
+    constraints: Constraints = None,
     loss: Annotated[
         str | None, typer.Option(help="squared, huber, cauchy, poisson, binomial or bce.")
     ] = None,

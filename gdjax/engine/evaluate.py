@@ -31,7 +31,12 @@ def cost_inputs(setup: Setup) -> Inputs:
 
 
 def measuring(
-    function: AtPoint, objective: Objective, inputs: Inputs, tiling: Tiling, width: int, device: jax.Device
+    function: AtPoint,
+    objective: Objective,
+    inputs: Inputs,
+    tiling: Tiling,
+    width: int,
+    device: jax.Device,
 ) -> Map:
     """`function`, compiled for a table of points of this `width`, with their units."""
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from gdjax.errors import Error, suggest
 
+CODE_KEYS = "cost", "model", "models", "constraints"
+
 
 def code_reference(value: Any) -> tuple[str, str] | None:
     found = re.fullmatch(r"(.+\.py):(\w+)", value.strip()) if isinstance(value, str) else None
@@ -38,11 +40,11 @@ class Code:
 
     def resolved(self, key: str, value: Any) -> Any:
         """The value of the argument `key`, with each reference replaced by its function."""
-        if isinstance(value, list) and key in ("cost", "model", "models", "sweep"):
+        if isinstance(value, list) and key in (*CODE_KEYS, "sweep"):
             return [self.resolved(key, item) for item in value]
-        if isinstance(value, dict) and key in ("models", "sweep"):
+        if isinstance(value, dict) and key in ("models", "constraints", "sweep"):
             return {k: self.resolved(k if key == "sweep" else key, v) for k, v in value.items()}
-        if key not in ("cost", "model", "models") or (found := code_reference(value)) is None:
+        if key not in CODE_KEYS or (found := code_reference(value)) is None:
             return value
         path, name = Path(found[0]), found[1]
         if path not in self._files:

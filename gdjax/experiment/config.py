@@ -15,11 +15,11 @@ from ruamel.yaml.composer import MaxDepthExceededError
 
 from gdjax.errors import Error, suggest
 from gdjax.experiment import schema
-from gdjax.experiment.code import code_reference
+from gdjax.experiment.code import CODE_KEYS, code_reference
 
 MAX_BYTES, MAX_NESTING, MAX_VALUES = 256_000, 32, 500_000
 
-_MAY_BE_NONE = "x", "sigma", "weights", "sigma_x", "trials", "by", "shared"
+_MAY_BE_NONE = "x", "sigma", "weights", "sigma_x", "trials", "by", "shared", "constraints"
 _TEXT_KEYS = "cost", "model", "data", "y", "tied", "derived", *_MAY_BE_NONE  # a column may be 2020
 _WORDS = {"none": None, "inf": float("inf"), "+inf": float("inf"), "-inf": float("-inf")}
 
@@ -88,13 +88,13 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
     """`value` with its paths, which are relative to `folder`, made absolute."""
     if key == "sweep" and isinstance(value, dict):
         return {name: _anchored(name, item, folder) for name, item in value.items()}
-    if isinstance(value, list) and key in ("sweep", "cost", "model", "models", "data"):
+    if isinstance(value, list) and key in ("sweep", "data", *CODE_KEYS):
         return [_anchored(key, item, folder) for item in value]
-    if isinstance(value, dict) and key == "models":
+    if isinstance(value, dict) and key in ("models", "constraints"):
         return {name: _anchored(key, item, folder) for name, item in value.items()}
     if key == "data" and isinstance(value, str) and "://" not in value:
         return os.path.abspath(folder / os.path.expanduser(value))
-    if key in ("cost", "model", "models") and (found := code_reference(value)):
+    if key in CODE_KEYS and (found := code_reference(value)):
         return f"{os.path.abspath(folder / os.path.expanduser(found[0]))}:{found[1]}"
     return value
 
@@ -130,7 +130,8 @@ class Config:
         first, *inner = name.split(".", 1)
         key = _key_name(first)
         # A path or a formula is taken as it is typed, unless it is written as a list or a dict.
-        verbatim = key in ("data", "cost", "model") and not inner and text[:1] not in "[{"
+        verbatim = key in ("data", "cost", "model", "constraints") and not inner
+        verbatim = verbatim and text[:1] not in "[{" and (key, text) != ("constraints", "null")
         verbatim = verbatim or (key in ("tied", "derived") and bool(inner) and text != "null")
         value = text if verbatim else _Unpacker()(_parse(text, f"--set {name}"), key)
         if inner:

@@ -15,13 +15,14 @@ from gdjax.fitting.fit import fit
 from gdjax.fitting.model import read_model
 from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.methods.choice import METHODS, read_method
+from gdjax.problem.constraints import names_in, read_constraints
 from gdjax.problem.costs import find_cost
 from gdjax.problem.formula import parse
 from gdjax.problem.layout import is_number
 from gdjax.search.options import OPTION_NAMES, Options, whole_number
 
 MOST_CELLS = 10_000_000
-COST_KEYS = ("cost", "x0", "args", "bounds", "region", "scale", "periodic", "errors")
+COST_KEYS = ("cost", "x0", "args", "bounds", "constraints", "region", "scale", "periodic", "errors")
 FIT_KEYS = [name for name in inspect.signature(fit).parameters if name != "options"]
 _BY_NAME = ("args", "fixed", "guess", "bounds", "region", "x0", "model")
 _NUMERIC_OPTIONS = ("learning_rate", "tol", "step_tol", "max_steps")
@@ -95,6 +96,8 @@ def _meanings(arguments: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> li
         given = arguments.get("args")
         names += [f"args.{name}" for name in (given if isinstance(given, Mapping) else ())]
         names += [f"args.{name}" for cost in choices("cost") for name in cost_argument_names(cost)]
+        stated = [one for given in choices("constraints") for one in read_constraints(given)]
+        names += [f"args.{name}" for name in names_in(stated)]
     return list(dict.fromkeys(names))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from gdjax.problem.cells import every_cell
 from gdjax.problem.jaxprs import digest
 from gdjax.problem.primitives import CALLBACKS
 from gdjax.problem.program import Program
+from gdjax.search.runner import Runner
 from gdjax.storage import Record
 
 _LONGEST_LIST = 16
@@ -25,7 +26,8 @@ _FEWEST_PROBES, _MOST_PROBES = 16, 1024
 # These are stored, so rewording one would let an old folder's change go unnoticed.
 _DATA, _COST, _METHOD = "the data", "the cost or model", "the method or the starts"
 _INNER, _CALLBACK = "an array inside the cost or model", "a callback of the cost or model"
-_PARTS = _DATA, _COST, _METHOD, _INNER, _CALLBACK
+_CONSTRAINTS = "a constraint"
+_PARTS = _DATA, _COST, _METHOD, _INNER, _CALLBACK, _CONSTRAINTS
 _NOT_PART = ("progress", "device", "data")  # the data counts by its contents, not by its path
 
 
@@ -59,7 +61,7 @@ def shown(value: Any) -> Any:
         return storage.plain(value)
     if isinstance(value, Peaks):
         return value.spec
-    if hasattr(value, "lb"):
+    if hasattr(value, "lb"):  # SciPy's bounds, or a constraint, whose function counts apart
         return shown([value.lb, value.ub])
     name = getattr(value, "__name__", None) or getattr(value, "name", None)
     return str(name or type(value).__name__)
@@ -74,15 +76,19 @@ def _text(program: Program) -> str:
     return _hash([program.text])
 
 
-def _answers(ready: Ready) -> list[str]:
-    """A callback cannot be read, so it is known by the costs that it gives."""
+def _slack(runner: Runner, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return runner.slack(points, np.ones(points.shape), cells).values.ravel()
+
+
+def _answers(ready: Ready, ask: Callable[..., np.ndarray] = Runner.costs) -> list[str]:
+    """A callback cannot be read, so it is known by the values that it gives."""
     problem, count = ready.plan.problem, int(np.clip(ready.size, _FEWEST_PROBES, _MOST_PROBES))
     points = np.clip(problem.region.draw(0, 0, count), problem.setup.low, problem.setup.high)
     cells = np.linspace(0, ready.size - 1, count).round().astype(int)
 
     def asked(rows: slice) -> list[str]:
         try:
-            return [f"{cost:.9e}" for cost in ready.plan.runner().costs(points[rows], cells[rows])]
+            return [f"{cost:.9e}" for cost in ask(ready.plan.runner(), points[rows], cells[rows])]
         except Error:  # some cells fail, as they will in the sweep
             return []
 
@@ -100,10 +106,17 @@ def digests(ready: Ready, probed: bool) -> dict[str, str]:
     found[_COST] = _hash([_text(program), *_arrays(problem.setup.data)])
     update = [_text(part) for part in vars(method).values() if isinstance(part, Program)]
     places = [problem.x0, problem.starts, problem.region.low, problem.region.high]
-    found[_METHOD] = _hash([*update, *_arrays([problem.setup._replace(data=()), places])])
+    found[_METHOD] = _hash(
+        [*update, *_arrays([problem.setup._replace(data=(), constraints=()), places])]
+    )
     found[_INNER] = _hash(program.constants)
     if probed and program.primitives & CALLBACKS:
         found[_CALLBACK] = _hash(_answers(ready))
+    if rows := problem.objective.constraints:
+        parts = [_text(rows.program), rows.program.constants, *_arrays(problem.setup.constraints)]
+        if probed and rows.program.primitives & CALLBACKS:
+            parts.append(_answers(ready, _slack))
+        found[_CONSTRAINTS] = _hash([rows.equalities, *parts])
     return found
 
 

@@ -53,7 +53,9 @@ class Ready:
             if not any(type(axis.values[at[0]]) is int for axis, at in axes if len(at) > 1):
                 raise  # floats are all that it has, so a second trace would fail the same way
         ready = cls._of(arguments, group, whole=True)
-        for equation in equations(ready.plan.problem.objective.program.jaxpr):
+        objective = ready.plan.problem.objective
+        programs = (part.program for part in (objective, objective.constraints) if part)
+        for equation in (one for program in programs for one in equations(program.jaxpr)):
             kinds = {getattr(atom.aval, "dtype", None) for atom in equation.invars[:1]}
             if equation.primitive.name in _WRAPPING and kinds & _WHOLE:
                 raise Error("Arithmetic on a swept whole number may wrap around.")

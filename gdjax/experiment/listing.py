@@ -22,7 +22,7 @@ def listing() -> str:
     methods = {name: (method.__doc__ or "").partition("\n")[0] for name, method in METHODS.items()}
     sections = {
         "Methods": described(
-            {"auto": "bfgs, or lbfgs for many parameters, or lm for a fit.", **methods}
+            {"auto": "bfgs, or lbfgs for many parameters, or lm for a fit, or sqp.", **methods}
         ),
         "First-order methods, which take a learning rate": named(optimizers()),
         "Models": described({name: model.summary for name, model in models.MODELS.items()}),

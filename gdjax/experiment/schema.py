@@ -24,6 +24,10 @@ class Shared(BaseModel):
         " side open.",
         {"x": [-5, 5]},
     )
+    constraints: Named | list[Named] | None = _key(
+        "Formulas with `<=`, `>=` or `==`; or `{type: eq or ineq, fun: file.py:function}`.",
+        ["x^2 + y^2 <= 1"],
+    )
     region: Box | None = _key("Where starts are drawn, written like `bounds`.", [-2, 2])
     scale: Named | None = _key(
         "`linear` or `log`, for all or by name: how starts are drawn.", {"k": "log"}

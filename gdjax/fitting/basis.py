@@ -37,6 +37,16 @@ def is_linear(regression: Regression) -> bool:
     return objective.forward and len(linear) == objective.size
 
 
+def is_convex(regression: Regression) -> bool:
+    """Whether any minimum is the lowest."""
+    if regression.likelihood.name == "cauchy" or not is_linear(regression):
+        return False
+    if regression.conditions is None:
+        return True
+    rows = regression.conditions.traced(regression.trace.dtype).constraints
+    return len(linear_parameters(rows.program, rows.layout)) == rows.size
+
+
 def _design(regression: Regression, data: Dataset, hardware: Hardware) -> Design:
     model, parameters = regression.model, regression.parameters
     plain = model.is_weighted_sum and regression.count == len(regression.data.y)

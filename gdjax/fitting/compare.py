@@ -13,10 +13,11 @@ from gdjax.fitting.fit_result import Fit
 from gdjax.fitting.likelihoods import read_likelihood
 from gdjax.fitting.many import Fits
 from gdjax.fitting.model import Model, read_model
-from gdjax.fitting.models import parse_with_models
+from gdjax.fitting.models import MODELS, parse_with_models
 from gdjax.fitting.posing import read, shared_names
 from gdjax.fitting.scores import Totals, cross_validated, p_values, require_same_data
 from gdjax.interrupts import interruptible
+from gdjax.problem.constraints import listed, names_in, read_constraints
 from gdjax.search.options import whole_number
 from gdjax.shown import Shown
 from gdjax.storage import Arrays
@@ -161,9 +162,13 @@ def _parameters(model: Any, x: Any, y: Any, arguments: Mapping[str, Any]) -> tup
 def _fit_each(models: Mapping[str, Any], x: Any, y: Any, arguments: Any) -> dict[str, Fit | Fits]:
     """What goes by name applies to the models that have that name."""
     named = {key: arguments[key] for key in _BY_NAME if isinstance(arguments.get(key), Mapping)}
-    shared = shared_names(arguments.get("shared"))
+    shared, constraints = (
+        shared_names(arguments.get("shared")),
+        listed(arguments.get("constraints")),
+    )
+    stated = read_constraints(constraints, tuple(MODELS.items()))
     unfitted = {title: _own(m) for title, m in models.items() if not isinstance(m, Fit | Fits)}
-    by_name = bool(named or shared or arguments.get("derived"))
+    by_name = bool(named or shared or arguments.get("derived") or constraints)
     own = {t: _parameters(m["model"], x, y, arguments) for t, m in unfitted.items() if by_name}
     anywhere, fits = {name for names in own.values() for name in names}, dict(models)
     for title, given in unfitted.items():
@@ -181,6 +186,9 @@ def _fit_each(models: Mapping[str, Any], x: Any, y: Any, arguments: Any) -> dict
                 or foreign.isdisjoint(parse_with_models(rule, "derived").names)
             )
             chosen["derived"] = {name: derived[name] for name in usable}
+            foreign |= derived.keys() - chosen["derived"].keys()
+        pairs = zip(constraints, stated, strict=True)
+        chosen["constraints"] = [c for c, one in pairs if foreign.isdisjoint(names_in([one]))]
         try:
             fits[title] = fit(x=x, y=y, **{**arguments, **chosen, **given})
         except Error as failure:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +16,17 @@ from gdjax.engine.compiled import cached, compile_for, running
 from gdjax.engine.hardware import host
 from gdjax.errors import Error, suggest
 from gdjax.fitting.groups.labels import find_group, places
-from gdjax.fitting.model import in_order
+from gdjax.fitting.model import Model, in_order
 from gdjax.fitting.models import parse_with_models
 from gdjax.fitting.parameters import Parameters
-from gdjax.fitting.problem import FitProblem
 from gdjax.problem.formula import Formula, OfGroup
 from gdjax.problem.layout import Layout
 from gdjax.problem.mistakes import explain
 from gdjax.problem.precision import DOUBLE, precision
 from gdjax.problem.program import Data, Program, trace
+
+if TYPE_CHECKING:
+    from gdjax.fitting.problem import FitProblem
 
 Rule = Formula | Callable[[Mapping[str, Array]], Any]
 
@@ -47,6 +49,13 @@ def _rules(given: Mapping[str, Any], known: list[str]) -> dict[str, Rule]:
             f"{cause} {suggest(other, [*known, *(n for n in rules if n != name)])}", "derived"
         )
     return {name: rules[name] for name in in_order(needs, "derived")}
+
+
+def read_rules(model: Model, asked: Mapping[str, Any]) -> tuple[dict[str, Rule], dict[str, Rule]]:
+    """The ties with what the model derives, and then what the user `asked` for."""
+    own = {n: v for n, v in model.sense.derived.items() if n not in asked} if model.sense else {}
+    each: dict[str, Rule] = {**dict(model.ties), **_rules(own, [*model.parameters])}
+    return each, _rules(asked, [*model.parameters, *own])
 
 
 def _follows_groups(apply: Callable[..., Array], own: Mapping[str, Array]) -> bool:
@@ -88,63 +97,69 @@ class Derivation:
     groups: tuple[object, ...]
 
     @classmethod
-    def of(cls, problem: FitProblem, cells: int | None = None) -> "Derivation | None":
+    def of(cls, problem: "FitProblem", cells: int | None = None) -> "Derivation | None":
         """It is traced at once, so that a mistake shows before the fit."""
-        regression, asked = (problem.pooled or problem).regression, problem.derived
-        model, groups = regression.model, regression.data.groups
-        own = (
-            {n: v for n, v in model.sense.derived.items() if n not in asked} if model.sense else {}
+        regression, parameters = (
+            (problem.pooled or problem).regression,
+            problem.regression.parameters,
         )
-        if not (model.ties or own or asked):
+        (each, users), groups = (
+            read_rules(regression.model, problem.derived),
+            regression.data.groups,
+        )
+        if not (each or users):
             return None
-        each: dict[str, Rule] = {**dict(model.ties), **_rules(own, [*model.parameters])}
-        users, parameters = _rules(asked, [*model.parameters, *own]), problem.regression.parameters
         if cells is not None:
             parameters = replace(parameters, guess=parameters.guess[:1]).by_group(cells, (), groups)
         found = cls(parameters, each if groups else each | users, users if groups else {}, groups)
         return found if found.layout else None
 
-    def _picked(self, rule: Rule, values: dict[Any, Any], own: set[str]) -> dict[Any, Any]:
+    def picked(
+        self, rule: Rule, values: dict[Any, Any], own: set[str], key: str = "derived"
+    ) -> dict[Any, Any]:
         """With what a formula takes by label."""
         picked = dict(values)
         for item in [item for item in getattr(rule, "postfix", ()) if isinstance(item, OfGroup)]:
             if not self.groups:
+                lacks = "no by" if key == "derived" else "no by with shared, to fit them together"
                 raise Error(
-                    f"{item.name}[{item.label!r}] names a group, and the fit has no by.", "derived"
+                    f"{item.name}[{item.label!r}] names a group, and the fit has {lacks}.", key
                 )
-            at = find_group(item.label, places(self.groups), "derived")  # type: ignore[arg-type]
+            at = find_group(item.label, places(self.groups), key)  # type: ignore[arg-type]
             picked[item] = values[item.name][at] if item.name in own else values[item.name]
         for name, length in getattr(rule, "lengths", {}).items():
             if length > (have := len(values[name]) if jnp.ndim(values[name]) else 0):
                 mend = " A group's label goes in quotes." * bool(self.groups)
                 raise Error(
                     f"{name} has {have} entries, from 0, and no {name}[{length - 1}].{mend}",
-                    "derived",
+                    key,
                 )
         return picked
 
-    def _evaluated(self, flat: Array, own: set[str]) -> list[Array]:
-        """It adds to `own` the quantities whose first axis is the group."""
-        fixed = {
-            name: jnp.asarray(value, flat.dtype) for name, value in self.parameters.fixed.items()
-        }
-        values = fixed | self.parameters.layout.unflatten(flat)
+    def named(self, fitted: dict[str, Array], own: set[str]) -> dict[str, Array]:
+        """All values by name. It adds to `own` the quantities whose first axis is the group."""
+        dtype = next(iter(fitted.values())).dtype
+        values = {name: jnp.asarray(v, dtype) for name, v in self.parameters.fixed.items()} | fitted
         for name, rule in (self.each | self.whole).items():
             names = getattr(rule, "names", values)
             used = [item for item in getattr(rule, "postfix", names) if isinstance(item, str)]
             mapped = {other: values[other] for other in used if other in own}
 
             def apply(more: dict[str, Array], rule: Rule = rule, name: str = name) -> Array:
-                given = self._picked(rule, values | more, own if name in self.whole else set())
+                given = self.picked(rule, values | more, own if name in self.whole else set())
                 if jnp.iscomplexobj(found := jnp.asarray(rule(given))):
                     raise Error(
                         f"{name} is complex. Derive its abs(), real() or imag().", "derived"
                     )
-                return found.astype(flat.dtype)
+                return found.astype(dtype)
 
             values[name] = jax.vmap(apply)(mapped) if mapped and name in self.each else apply({})
             if mapped and (name in self.each or _follows_groups(apply, mapped)):
                 own.add(name)
+        return values
+
+    def _evaluated(self, flat: Array, own: set[str]) -> list[Array]:
+        values = self.named(self.parameters.layout.unflatten(flat), own)
         return [values[name] for name in self.each | self.whole]
 
     def traced(self, dtype: np.dtype) -> tuple[Program, Data, Layout]:

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from gdjax.errors import Error
+from gdjax.fitting.conditions import from_texts
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.model import Model, read_model
-from gdjax.fitting.models import is_built_in, parse_with_models
+from gdjax.fitting.models import MODELS, is_built_in, parse_with_models
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.problem import FitProblem
+from gdjax.problem.formula import parse_relation
 from gdjax.problem.layout import Layout
 from gdjax.search.options import Options
 from gdjax.storage import Arrays, Record
@@ -21,6 +23,13 @@ _ARRAYS = ("x", "y", "sigma", "rows", "sigma_x", "group")  # of a dataset
 def _as_text(rule: object) -> str | None:
     plain = isinstance(rule, str) and is_built_in(parse_with_models(rule, "derived"))
     return str(rule) if plain else None
+
+
+def _as_constraint(given: object) -> str | None:
+    if not isinstance(given, str):
+        return None
+    sides = parse_relation(given, "constraints", tuple(MODELS.items())).sides
+    return given if all(map(is_built_in, sides)) else None
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class Description:
     tied: dict[str, str] = field(default_factory=dict)
     derived: dict[str, str | None] = field(default_factory=dict)  # None for the user's own code
     shared: list[str] | None = None  # in a joint fit
+    constraints: list[str | None] = field(default_factory=list)  # None for the user's own code
+    statement: Record | None = None
 
     @classmethod
     def of(cls, problem: FitProblem, threshold: float) -> "Description":
@@ -54,7 +65,10 @@ class Description:
         own, free = problem.regression.parameters.own, parameters.layout.leaves_by_name
         shared: list[str] | None = [n for n in free if n not in own] if problem.pooled else None
         noise = regression.known_noise, threshold, regression.count
-        return cls(*what, *how, *noise, name, tied, derived, shared)
+        given = regression.conditions.given if regression.conditions else ()
+        statement = problem.stating.statement
+        limits = list(map(_as_constraint, given)), statement and statement.to_plain()
+        return cls(*what, *how, *noise, name, tied, derived, shared, *limits)
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -78,12 +92,14 @@ class Description:
         if self.spec is None:
             message = f"The model {self.title} is Python code, and loading runs none."
             raise Error(f"{message} Call your own function with the loaded params.")
-        options = Options.checked(dtype=self.dtype, method="auto" if self.in_basis else "lm")
+        method = "auto" if self.in_basis or self.constraints else "lm"
+        options = Options.checked(dtype=self.dtype, method=method)
         single, limits = self.single, np.array([self.single.low, self.single.high])
         pairs, guess = map(single.layout.unflatten, (limits, np.clip(0, *limits)))
         more: Record = dict(fixed=single.fixed, loss=self.loss, standardize=self.standardize)
         more["bounds"] = {name: np.moveaxis(pair, 0, -1) for name, pair in pairs.items()}
         more["derived"] = {name: text for name, text in self.derived.items() if text}
+        more["constraints"] = from_texts(self.constraints)
         model = Model.of(read_model(self.spec), self.data, guess)
         problem = FitProblem.on(options, model, self.data, more | dict(guess=guess, tied=self.tied))
         return problem if self.shared is None else problem.joint(self.shared)

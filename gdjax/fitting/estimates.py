@@ -37,6 +37,7 @@ class Estimates:
     peaked: np.ndarray  # the residuals' kurtosis, which one far from the others raises
     # For a large joint fit, `Arrow.slots`. Its covariances are then (cell, group, slot, slot).
     slots: np.ndarray | None = None
+    active: np.ndarray | None = None  # of the constraints' rows
 
     @classmethod
     def of(
@@ -103,6 +104,7 @@ class Estimates:
             neighbours=found.neighbours / found.rss,
             peaked=found.fourths / found.rss * count / found.rss,
             slots=slots,
+            active=errors.active,
         )
 
     @property

@@ -17,12 +17,14 @@ from gdjax.fitting.residuals import Residuals
 from gdjax.methods.base import COST_ROUNDING, is_open
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.linalg import generic_direction
+from gdjax.search.active import active_normals
 from gdjax.search.runner import Runner
 
 _ORDINARY_POINTS, _ORDINARY_DECADES = 12, 0.3  # around the typical sizes
 _NUDGE = 0.05  # of what a parameter can change by without spoiling the fit
 _FAR = 0.1  # a Gauss-Newton step of this share of a parameter's size is not the last of a descent
 _LAST_DECADES = 0.95  # of the floats' range; beyond, terms underflow on some rows
+_STIFF = 30  # times the signal; the data then pull a parameter off it by far less than `_FAR`
 _NOTABLE = 1e-3  # a share of the cost, or of a direction
 _OUTWARD, _INWARD = [2, 1e3], [0.1, 1e-3, 1e-6, 0]  # factors on one parameter
 # Powers of the precision's epsilon, for singular values beside the signal.
@@ -44,6 +46,11 @@ def _systems(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) 
         pull, columns, _, spoiled = runner.evaluate(uncertainty.weighted_jacobian, *given, True)
         table = np.concatenate([columns, pull[:, None]], axis=1, dtype=float)
         table[~np.isfinite(table).all(axis=2)] = 0
+        if runner.objective.constraints:  # an active one is a stiff residual, which is zero
+            normals = active_normals(runner, *given[:3])[1]
+            normals /= np.abs(normals).max(axis=2, keepdims=True)
+            normals = np.nan_to_num(normals * _STIFF * np.sqrt(2 * spoiled)[:, None, None])
+            table = np.dstack([table, np.pad(normals.swapaxes(1, 2), ((0, 0), (0, 1), (0, 0)))])
         length = uncertainty.lengths(table[:, :-1])
         table[:, :-1] /= np.where(length > 0, length, 1)[..., None]
         triangle = np.linalg.qr(np.pad(table, ((0, 0), (0, 0), (0, 1))).swapaxes(1, 2), mode="r")

@@ -18,6 +18,7 @@ def fit(
     data: Any = None,
     guess: Any = None,
     bounds: Any = None,
+    constraints: Any = None,
     fixed: Any = None,
     sigma: Any = None,
     loss: str = "squared",
@@ -47,6 +48,8 @@ def fit(
         guess: Starting values by name. With all of them there is one descent, unless `starts`
             asks for more; whatever has no guess is searched for.
         bounds: `(low, high)` by name, or one pair for all.
+        constraints: As in `minimize`, over the names of parameters and derived quantities:
+            `["ka > ke"]`. A function is given the parameters' dict.
         fixed: Values by name for parameters that are not fitted.
         sigma: Each point's absolute standard deviation. Without it, the residuals set the errors.
         loss: "squared", "huber", "cauchy", "poisson", "binomial" or "binary_cross_entropy".

@@ -18,6 +18,7 @@ from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.quantities import Quantities, measure
 from gdjax.fitting.result import FitResult, Intervals
 from gdjax.fitting.solve import solve
+from gdjax.problem.statement import Statement
 from gdjax.progress import Progress
 from gdjax.search.options import MOST_SEED, whole_number
 from gdjax.search.result import Result
@@ -88,6 +89,13 @@ class Fit(FitResult[float]):
         return np.array(self.names)[self.estimates.at_bound[0]].tolist()
 
     @property
+    def active(self) -> list[str]:
+        """The constraints on which the fit lies. Its errors are taken along those."""
+        if self.description.statement is None or self.estimates.active is None:
+            return []
+        return Statement.from_plain(self.description.statement).names(self.estimates.active[0])
+
+    @property
     def residuals(self) -> np.ndarray:
         """The data less the fit."""
         return self.description.data.y - self.fitted
@@ -134,7 +142,7 @@ class Fit(FitResult[float]):
         return listing(self)
 
     def to_record(self) -> Record:
-        keys = "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound"
+        keys = "params stderr names rss rmse chi2 r2 aic dof cost status success at_bound active"
         keys += " derived groups standardized twins notes"
         return {
             "type": "fit",

@@ -162,6 +162,7 @@ def fit_many(
     *,
     guess: Any = None,
     bounds: Any = None,
+    constraints: Any = None,
     fixed: Any = None,
     sigma: Any = None,
     loss: str = "squared",
@@ -194,7 +195,7 @@ def fit_many(
         sigma, gaps = np.broadcast_to(sigma, ys.shape), gaps | sigma_gaps
     blank = np.zeros(ys.shape[1:], np.result_type(ys, float))
     more = dict(bounds=bounds, fixed=fixed, sigma=1.0 if by_set else sigma, loss=loss)
-    more |= dict(tied=tied, derived=derived)
+    more |= dict(tied=tied, derived=derived, constraints=constraints)
 
     def build(one: Any) -> FitProblem:
         return pooled(checked, *read(model, x, blank, more | {"guess": one}), more | {"guess": one})

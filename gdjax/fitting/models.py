@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from gdjax.errors import Error, suggest
 from gdjax.fitting.peaks.shapes import Peaks
 from gdjax.methods.base import Numbers
+from gdjax.problem.constraints import listed, read_constraints
 from gdjax.problem.formula import Formula, parse
 from gdjax.search.options import whole_number
 
@@ -39,6 +40,7 @@ class Registered:
     # Rows of parameters in their usual form, where several forms give one curve.
     usual: Rewriting | None = None
     levels: tuple[str, ...] = ()  # parameters that are chances wherever y is one
+    constraints: tuple[Any, ...] = ()
 
     def __call__(self, *values: Any, **named: Any) -> Any:
         return self.function(*values, **named)
@@ -65,18 +67,25 @@ MODELS: dict[str, Registered] = {}
 
 
 def register_model(
-    name: str, bounds: Mapping[str, Any] | None = None, derived: Mapping[str, Any] | None = None
+    name: str,
+    bounds: Mapping[str, Any] | None = None,
+    derived: Mapping[str, Any] | None = None,
+    constraints: Any = None,
 ) -> Callable[[Function], Function]:
     """A decorator that makes a model usable by `name`, also as a function in formulas.
 
-    Its fits keep to `bounds` unless they give their own, and report `derived`, as in `fit`.
+    Its fits keep to `bounds` unless they give their own, keep to `constraints` beside their own,
+    and report `derived`, as in `fit`.
     """
     for key, given in ("bounds", bounds), ("derived", derived):
         if not isinstance(given, Mapping | None):
             raise Error(f"A model's {key} go by name, not {given!r:.60}.", key)
+    read_constraints(held := tuple(listed(constraints)), tuple(MODELS.items()))
 
     def register(function: Function) -> Function:
-        MODELS[name] = Registered(function, dict(bounds or {}), dict(derived or {}))
+        MODELS[name] = Registered(
+            function, dict(bounds or {}), dict(derived or {}), constraints=held
+        )
         return function
 
     return register

@@ -11,6 +11,7 @@ from gdjax.fitting.likelihoods import CHANCES, DEVIANCES
 from gdjax.fitting.outliers import outlying_rows
 from gdjax.fitting.result import FitResult
 from gdjax.methods.base import Stop
+from gdjax.problem.statement import Statement
 from gdjax.search.findings import ENOUGH_TRIES, Ending
 from gdjax.search.notes import OUT_OF_TIME, listed
 
@@ -64,7 +65,7 @@ def _failure(fit: "Fit") -> Iterator[str]:
         cause = "the classes separate, so the coefficients grow for ever"
         yield f"There is no finite best fit: {cause}."
         return
-    if status == Stop.NON_FINITE or settings["first_order"]:
+    if status in (Stop.NON_FINITE, Stop.INFEASIBLE) or settings["first_order"]:
         yield from [_not_finite(fit)] if status == Stop.NON_FINITE else of_runs
         return
     cut_short = status == Stop.MAX_STEPS and fit.problem.options.max_steps is not None
@@ -157,6 +158,17 @@ def _which(fits: FitResult, flags: np.ndarray) -> str:
     return f"{counted(len(sets), 'group' if fits.groups else 'data set')} ({some})"
 
 
+def _along(found: FitResult) -> Iterator[str]:
+    """The active constraints, in the fits that succeeded."""
+    plain, active = found.description.statement, found.estimates.active
+    if plain is None or active is None:
+        return
+    if (active := active & found.estimates.success[:, None]).any():
+        where = f" in {_which(found, active.any(axis=1))}" * (np.ndim(found.dof) > 0)
+        names = Statement.from_plain(plain).named(active.any(axis=0))
+        yield f"Errors are taken along the constraints that are active{where}: {names}."
+
+
 def about_fits(fits: FitResult, twins: list[str]) -> list[str]:
     estimates, doubts, loss = fits.estimates, _doubts(fits), fits.description.loss
     lone = estimates.success & (estimates.count > _FEWEST_BESIDE) & estimates.has_noise
@@ -176,18 +188,21 @@ def about_fits(fits: FitResult, twins: list[str]) -> list[str]:
             np.isfinite(data.y).reshape(len(data.y), -1).sum(axis=1) * data.count // data.y.size
         )
         few = np.bincount(np.asarray(data.group), values) < size
-        diverged = estimates.status == Stop.DIVERGED
+        diverged, infeasible = (estimates.status == s for s in (Stop.DIVERGED, Stop.INFEASIBLE))
         warnings |= {
             "there are fewer points than parameters. Share or fix some": few,
             "there is no finite best fit. Share, fix or bound a parameter": diverged,
             "none was found, and there may be no finite best fit": ~estimates.success
             & ~few
-            & ~diverged,
+            & ~diverged
+            & ~infeasible,
+            "no values were found that meet the constraints": infeasible,
         }
     notes = ["Select the good fits with success; status says why others failed."]
     notes *= not estimates.success.all()
     for warning, flags in warnings.items():
         notes += [f"In {_which(fits, flags)}, {warning}."] if flags.any() else []
+    notes += _along(fits)
     if twins:
         cause = f"Each fit has a twin of exactly the same cost, with another {', '.join(twins)}."
         notes.append(f"{cause} group(label) shows it. Bounds or a guess can choose.")
@@ -206,6 +221,7 @@ def about_fit(fit: "Fit") -> Iterator[str]:
         yield f"The data do not determine {names}: {cause}. {mend}"
     if names := listed(layout, estimates.at_bound[0]):
         yield f"At a bound, with no ordinary error: {names}."
+    yield from _along(fit) if fit.success else ()
     # In a basis, no one parameter lies at the loss's own bound.
     if fit.success and description.in_basis and description.loss == "poisson":
         fitted = fit.problem.predictions(estimates.point, fit.problem.regression.data)[0]

@@ -43,7 +43,7 @@ def _asked(problem: FitProblem) -> np.ndarray:
     region = read_region(problem.region, problem.scale, parameters.layout, limits, around, True)
     if not region.guessed.any() or is_linear(working):
         points = region.draw(seed, 0, asked)
-    elif working.arrow:
+    elif working.arrow or (working.conditions and problem.pooled):
         raise Error(
             "To draw starts for so many groups, give a region. Or leave starts out.", "starts"
         )
@@ -60,6 +60,30 @@ def _found(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
     working = problem.working
     if problem.outset is not None:
         return problem.outset, None
+    if working.conditions is not None:
+        return _under_constraints(problem)
+    return _searched(problem)
+
+
+def _under_constraints(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
+    """The best fit without them is the best with them too, if it happens to keep to them."""
+    working, conditions = problem.working, problem.working.conditions
+    assert conditions is not None
+    if not needs_search(problem):
+        return chosen(problem)
+    points, tries = _searched(problem.under(None))
+    if working.has_peaks or working.feasible(points[:, 0], problem.hardware(False)).all():
+        return points, tries
+    if problem.pooled is not None and (pooled := problem.pooled.regression.conditions):
+        if (own := pooled.of_one_group(conditions)) is None:
+            return points, tries
+        problem = replace(problem.under(None), pooled=problem.pooled.under(own))
+    more, tries = _searched(problem)
+    return np.concatenate([more, points], axis=1), tries
+
+
+def _searched(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
+    working = problem.working
     if not needs_search(problem):
         return chosen(problem)
     if problem.pooled is not None and problem.basis is None:

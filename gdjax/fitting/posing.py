@@ -155,4 +155,6 @@ def pose(options: Options, model: Any, x: Any = None, y: Any = None, **more: Any
 
     problem = with_peaks(build(None), more.get("bounds"), build)
     shared = shared_names(more.get("shared"))
-    return joined(problem, shared) if shared else problem
+    problem = joined(problem, shared) if shared else problem
+    _ = problem.stating.statement  # a mistake in the constraints shows before the search
+    return problem

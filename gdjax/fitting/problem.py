@@ -12,6 +12,7 @@ from gdjax.engine.hardware import Hardware, host
 from gdjax.errors import Error
 from gdjax.fitting import prediction
 from gdjax.fitting.basis import Basis, is_linear
+from gdjax.fitting.conditions import Conditions
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.cells import Alike, alike_in, split
 from gdjax.fitting.groups.joint import joined
@@ -22,7 +23,7 @@ from gdjax.fitting.observations import Observations
 from gdjax.fitting.parameters import Parameters
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.rows import Minibatch, with_rows
-from gdjax.methods.choice import is_first_order, read_method, refuse_settings
+from gdjax.methods.choice import is_first_order, read_method, refuse_settings, require_sqp
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import SINGLE
 from gdjax.problem.problem import Problem
@@ -98,7 +99,11 @@ class FitProblem:
             limits = parameters.low, parameters.high
             read_region(region, scale, parameters.layout, limits, None, True)
         parts = data, model, likelihood, parameters, observations
-        regression = Regression(*parts, options.dtype, levelled=not first_order)
+        if conditions := Conditions.read(more.get("constraints"), model, derived, parameters):
+            require_sqp(options.method)
+            if standardize:
+                raise Error("standardize cannot be used with constraints.", "standardize")
+        regression = Regression(*parts, options.dtype, not first_order, conditions=conditions)
         one = with_indices(_of_longest_group(regression) if data.groups else regression)
         regression = replace(regression, model=one.model) if data.groups else one
         if data.sigma_x and not one.rows_stand_alone:
@@ -126,6 +131,12 @@ class FitProblem:
         longest = _of_longest_group(self.regression)
         return replace(self, regression=longest, rebased=False, standardize=False)
 
+    @property
+    def stating(self) -> Regression:
+        """The regression whose constraints are those of one fit."""
+        apart = self.regression.data.groups and self.pooled is None and self.regression.conditions
+        return (self.longest if apart else self).regression
+
     @cached_property
     def alike(self) -> Alike:
         return alike_in(self.longest.regression)
@@ -137,12 +148,21 @@ class FitProblem:
 
     def joint(self, shared: Sequence[str]) -> "FitProblem":
         regression = joined(self.regression, self.longest.regression, shared)
+        if conditions := self.regression.conditions:
+            joint = conditions.joint(regression.parameters, regression.data.groups, bool(shared))
+            regression = replace(regression, conditions=joint)
         return replace(self, regression=regression, pooled=self, outset=None)
+
+    def under(self, conditions: Conditions | None) -> "FitProblem":
+        """With other constraints, or none, on the same parameters."""
+        regression = replace(self.regression, conditions=conditions)
+        pooled = self.pooled and self.pooled.under(None)
+        return replace(self, regression=regression, pooled=pooled, rebased=False)
 
     @cached_property
     def unshared(self) -> "FitProblem":
         """Groups that were fitted apart, as a joint fit that shares nothing."""
-        return replace(self.joint(()), rebased=False, standardize=False)
+        return replace(self.under(None).joint(()), rebased=False, standardize=False)
 
     @property
     def first_order(self) -> bool:
@@ -152,7 +172,7 @@ class FitProblem:
     def automatic(self) -> bool:
         """Whether the method and the starts are left to gdjax."""
         method = read_method(self.options.method)[0]
-        return method == "auto" and isinstance(self.options.starts, str | None)
+        return method in ("auto", "sqp") and isinstance(self.options.starts, str | None)
 
     @cached_property
     def basis(self) -> Basis | None:
@@ -164,7 +184,7 @@ class FitProblem:
             or not self.rebased
             or self.alike is Alike.ROWS
         )
-        possible = self.rebased and by_rows and not regression.arrow
+        possible = self.rebased and by_rows and not (regression.arrow or regression.conditions)
         if self.standardize and not (possible and is_linear(regression)):
             message = "standardize needs a model that is linear in its parameters, or 'logistic'."
             raise Error(message, "standardize")
@@ -199,6 +219,7 @@ class FitProblem:
             objective = replace(objective, batch=Minibatch(self.batch_size, rows, small))
             order = np.random.default_rng(self.options.seed).permutation(rows).astype(np.int32)
             setup = with_rows(setup, order=jax.device_put(order, host()))
+        objective, setup = regression.constrained(objective, setup)
         unit, no = regression.units(first[None])[0], np.zeros(len(first), bool)
         region = Region(first - unit, first + unit, no, unit, ~no)
         forced = objective.dtype == SINGLE and self.options.dtype is None
@@ -207,7 +228,7 @@ class FitProblem:
         ) * forced + self.notes
         title = regression.model.title + ", on standardized features" * self.standardize
         problem = Problem(objective, setup, region, None, starts, title, notes, regression.level[0])
-        return Plan.of(problem, self.options)
+        return Plan.of(replace(problem, statement=regression.statement), self.options)
 
     def predictions(self, points: np.ndarray, data: Dataset) -> np.ndarray:
         """Flat outputs of the model at the x of `data`, before any link, for rows of points."""

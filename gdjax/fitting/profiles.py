@@ -62,7 +62,7 @@ def _lost(fit: FitResult, values: np.ndarray) -> np.ndarray:
 
     setup = regression.with_threshold(fit.description.threshold)
     hardware = fit.problem.hardware(True)
-    holder = regression.runner(hardware, setup._replace(low=holding(low), high=holding(high)))
+    holder = regression.refitter(hardware, setup._replace(low=holding(low), high=holding(high)))
     unit = regression.units(best[None])
     ends = holder.descend(points, unit, np.tile(np.arange(values.size), 2))
     return _in_errors(fit, np.fmin.reduce(ends.cost.reshape(2, *values.shape)))
@@ -125,7 +125,7 @@ def _pulled_to(
     distances: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     regression, found = fit.problem.regression, fit.estimates
-    plain = regression.runner(
+    plain = regression.refitter(
         fit.problem.hardware(True), regression.with_threshold(fit.description.threshold)
     )
     dtype, which = plain.objective.dtype, np.repeat(np.arange(len(errors)), distances.shape[1])
@@ -141,7 +141,8 @@ def _pulled_to(
     own["form"] = Dense()
     objective = _OnSpring(**own, quantities=program)
     runner = replace(plain, objective=objective, setup=with_rows(plain.setup, held=held))
-    runner = replace(runner, method=LevenbergMarquardt(plain.method.bounded))
+    if objective.constraints is None:
+        runner = replace(runner, method=LevenbergMarquardt(plain.method.bounded))
     points = np.repeat(found.values, len(cell), axis=0)
     ends = runner.descend(points, regression.units(found.values), cell).x.astype(float)
     reached, costs = derivation(ends)[cell, which], plain.costs(ends, 0 * cell)

@@ -14,6 +14,7 @@ import numpy as np
 from gdjax.engine.hardware import Hardware
 from gdjax.errors import Error
 from gdjax.fitting.captures import Captured, Trace, restored, trace_known_model, trace_model
+from gdjax.fitting.conditions import Conditions
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.residuals import JointResiduals
 from gdjax.fitting.likelihoods import Likelihood
@@ -28,6 +29,7 @@ from gdjax.fitting.structure.row_wise import is_row_wise, outline
 from gdjax.methods.base import default_tol
 from gdjax.methods.forms import Arrow
 from gdjax.methods.lm import LevenbergMarquardt
+from gdjax.methods.sqp import DESCENDING, SQP
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import digest
 from gdjax.problem.layout import Layout
@@ -37,6 +39,7 @@ from gdjax.problem.precision import precision
 from gdjax.problem.problem import inner_limits, trace_first_precision
 from gdjax.problem.program import Data, Program
 from gdjax.problem.region import magnitudes
+from gdjax.problem.statement import Statement
 from gdjax.search.runner import Runner
 
 _FEWEST_PADDED = 16  # rows; of so many lengths in a row, one compiles
@@ -65,6 +68,7 @@ class Regression:
     length: int = 0  # to which it is padded, to share its programs with longer groups
     fewest: int = 0  # values that a cell needs, if not one for each parameter
     tile: "Regression | None" = None  # of a joint fit: a few rows under one group's model
+    conditions: Conditions | None = None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Without traces, which cannot be pickled, but with what the model had captured."""
@@ -104,7 +108,7 @@ class Regression:
     @property
     def arrow(self) -> Arrow | None:
         """The form of its matrix, if that is kept in blocks."""
-        return self.parameters.arrow if self.size > _LARGEST_WHOLE else None
+        return self.parameters.arrow if self.size > _LARGEST_WHOLE and not self.conditions else None
 
     @property
     def x(self) -> list[np.ndarray]:
@@ -279,6 +283,32 @@ class Regression:
         bounded = self.parameters.bounded or isinstance(setup.low, PerCell)
         method = LevenbergMarquardt(bounded, form=self.objective.form)
         return Runner(self.objective, setup, method, hardware)
+
+    @property
+    def statement(self) -> Statement | None:
+        return self.conditions and self.conditions.traced(self.trace.dtype).statement
+
+    def constrained(self, objective: Residuals, setup: Setup) -> tuple[Residuals, Setup]:
+        if self.conditions is None:
+            return objective, setup
+        rows, data, _ = self.conditions.traced(objective.dtype)
+        return replace(objective, constraints=rows), setup._replace(constraints=data)
+
+    def refitter(self, hardware: Hardware, setup: Setup | None = None) -> Runner[Residuals]:
+        """The `runner` that also keeps to any constraints."""
+        plain = self.runner(hardware, setup)
+        objective, setup = self.constrained(plain.objective, plain.setup)
+        if objective.constraints is None:
+            return plain
+        return Runner(
+            objective, setup._replace(method=DESCENDING), SQP.of(objective.constraints), hardware
+        )
+
+    def feasible(self, points: np.ndarray, hardware: Hardware) -> np.ndarray:
+        """For points of any leading shape."""
+        flat = points.reshape(-1, self.size)
+        found = self.refitter(hardware).feasible(flat, self.units(flat), np.zeros(len(flat), int))
+        return found.reshape(points.shape[:-1])
 
     @cached_property
     def exact(self) -> np.ndarray:

@@ -37,7 +37,7 @@ class Refits(NamedTuple):
         working = self.problem.working
         weight = PerCell(self._weights(counts).astype(working.objective.dtype))
         setup = with_rows(working.with_threshold(self.threshold), weight=weight)
-        return working.runner(self.problem.hardware(True), setup)
+        return working.refitter(self.problem.hardware(True), setup)
 
     def __call__(self, counts: np.ndarray, judged: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """A point and a status for each row of `counts`. One that has lost rank has `STALLED`."""

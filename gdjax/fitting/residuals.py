@@ -80,7 +80,11 @@ class Residuals(Objective):
     @property
     def operations(self) -> int:
         evaluations = 1 + orthogonal.USUAL_STEPS * self.orthogonal
-        return evaluations * self.program.operations + self.count * (4 + self.width)
+        return (
+            evaluations * self.program.operations
+            + self.count * (4 + self.width)
+            + self.constraint_operations
+        )
 
     def with_supported_modes(self, setup: Setup) -> "Residuals":
         x = np.zeros(self.size, self.dtype)
@@ -233,6 +237,9 @@ class Residuals(Objective):
         columns = self.columns(point, setup._replace(unit=scale))
         matrix, gradient, [total] = self.gram(columns, weight, slope, [cost], Rows(*setup.data))
         return Expansion(total, gradient, matrix, *(x, scale) * bool(structured))
+
+    def local_model(self, x: Array, setup: Setup) -> Expansion:
+        return self.gauss_newton(x, setup)
 
     def hessian(self, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
         if not self._separable(_MOST_SEPARATE_PAIRS) or not self.exact_curvature:

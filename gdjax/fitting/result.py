@@ -197,7 +197,7 @@ class FitResult(Shown, Generic[Each]):
         problem = None
         # A loaded fit has no model, and some functions hold what cannot be pickled.
         with contextlib.suppress(Exception):
-            if self.description.spec is None:
+            if self.description.spec is None or None in self.description.constraints:
                 problem = functools.partial(unpickled, cloudpickle.dumps(self.problem))
         return self.from_stored, (self.to_record(), self.to_arrays(), problem)
 

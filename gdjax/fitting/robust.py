@@ -57,7 +57,7 @@ def with_threshold(
         if (np.abs(scale - previous) <= _SETTLED * scale).all():
             break
         setup = with_rows(setup, threshold=PerCell(scale) if cells > 1 else scale.reshape(()))
-        flat, previous = regression.runner(hardware, setup).descend(flat, unit, cell).x, scale
+        flat, previous = regression.refitter(hardware, setup).descend(flat, unit, cell).x, scale
     return setup, flat.reshape(points.shape).astype(float)
 
 

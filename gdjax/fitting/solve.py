@@ -11,7 +11,7 @@ import numpy as np
 from gdjax.engine.compiled import meanwhile
 from gdjax.errors import Error
 from gdjax.fitting import uncertainty
-from gdjax.fitting.basis import Basis, LinearSystem, is_linear
+from gdjax.fitting.basis import Basis, LinearSystem, is_convex
 from gdjax.fitting.estimates import Estimates
 from gdjax.fitting.finite import RunsOff, near_the_origin
 from gdjax.fitting.groups.large import lowest_end
@@ -80,8 +80,7 @@ def _with_evidence(findings: Findings, problem: FitProblem, tries: Tries | None)
         led = np.append(findings.ties_for_best, False)[first]
         reached = tries.reached * led
         findings = findings.with_effort(tries=tries.made, reached=reached, ending=tries.ending)
-    convex = problem.working.likelihood.name != "cauchy" and is_linear(problem.working)
-    return findings.with_effort(certain=convex)
+    return findings.with_effort(certain=is_convex(problem.working))
 
 
 def descend_from(
@@ -93,7 +92,7 @@ def descend_from(
     runner = plan.runner(swept * working.cells, problem.progress)
     with meanwhile(functools.partial(uncertainty.prepare, runner)):
         if not problem.keeps_runs:
-            x, status, errors = lowest_ends(runner, working, points, plan.choice.automatic)
+            x, status, errors = lowest_ends(runner, working, points, plan.choice.escapes)
             x[status == Stop.NON_FINITE], success = np.nan, status == Stop.CONVERGED
         elif working.arrow and plan.choice.name == "lm":
             x, status, errors = lowest_end(problem, runner, working.arrow, points[0])
@@ -123,7 +122,7 @@ def _prepare_checks(problem: FitProblem) -> list[Callable[[], None]]:
     """What follows a search for starts is compiled during it."""
     if problem.working.arrow:
         return []
-    runner = problem.working.runner(problem.hardware(False))
+    runner = problem.working.refitter(problem.hardware(False))
     checks = (functools.partial(check.prepare, runner) for check in (certify, uncertainty))
     return [runner.prepare_descent, *checks] * (problem.automatic and problem.keeps_runs)
 
@@ -141,8 +140,9 @@ def _tried_again(problem: FitProblem, first: Solution) -> Solution:
     if not failed.size or (again := second_try(problem, failed, old)) is None:
         return first
     new = (second := descend_from(again, find_starts(again))).estimates
+    before = np.where(old.status[failed] == Stop.INFEASIBLE, np.inf, old.cost[failed])
     better = new.success | (old.status[failed] == Stop.NON_FINITE)
-    return _merged(first, failed, second, better & ~(new.cost > old.cost[failed]))
+    return _merged(first, failed, second, better & ~(new.cost > before))
 
 
 def _in_usual_form(problem: FitProblem, first: Solution) -> Solution:

@@ -8,7 +8,7 @@ import numpy as np
 from gdjax.engine.compiled import meanwhile
 from gdjax.errors import Error
 from gdjax.fitting import robust
-from gdjax.fitting.basis import is_linear
+from gdjax.fitting.basis import is_convex, is_linear
 from gdjax.fitting.guessing.elite import Tries, explore, refine
 from gdjax.fitting.guessing.explorer import Explorer, Scored
 from gdjax.fitting.guessing.hints import Hints
@@ -141,7 +141,7 @@ def needs_search(problem: FitProblem) -> bool:
     if not np.isnan(working.parameters.guess).any() and problem.options.starts != "auto":
         return False
     convex = is_linear(working) and (likelihood.logit or not likelihood.deviance)
-    return not convex or _is_trimmed(problem)
+    return not (convex and (not working.conditions or is_convex(working))) or _is_trimmed(problem)
 
 
 def chosen(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:

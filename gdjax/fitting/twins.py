@@ -31,7 +31,7 @@ def _by_swaps(fit: FitResult, linear: tuple[int, ...]) -> list[np.ndarray]:
     points, held = swapped(best, swaps)
     inside, points = (points >= low) & (points <= high), np.clip(points, low, high)
     setup, cell = regression.with_threshold(fit.description.threshold), np.zeros(len(points), int)
-    runner = replace(regression.runner(fit.problem.hardware(False), setup), scouting=True)
+    runner = replace(regression.refitter(fit.problem.hardware(False), setup), scouting=True)
     unit = np.where(held, 0, regression.units(points))
     ends = runner.given(max_steps=np.int32(STEPS)).descend(points, unit, cell)
     cost = fit.estimates.cost / regression.level / regression.level

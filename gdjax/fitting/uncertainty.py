@@ -19,6 +19,7 @@ from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.forms import Arrow
 from gdjax.methods.linalg import diagonal, inverse, restrict, sums
 from gdjax.problem.objective import Setup
+from gdjax.search.active import active_normals, tangents
 from gdjax.search.runner import Runner
 
 NUMBERS_AT_ONCE = 1 << 24  # of Jacobians or resamplings: some hundred megabytes
@@ -63,6 +64,7 @@ class Errors(NamedTuple):
     unit: np.ndarray
     undetermined: np.ndarray
     rank: np.ndarray
+    active: np.ndarray | None = None  # of the constraints' rows
 
 
 def squares(
@@ -207,6 +209,18 @@ def _in_blocks(arrow: Arrow, found: _Information, least: float) -> tuple[np.ndar
     return free, inverted, pivot, factor, arrow.flat(unseen) & free, np.asarray(rank)
 
 
+def _conditioned(
+    inverse: np.ndarray, normals: np.ndarray, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each covariance along the constraints with these normals, and how many of those count."""
+    size = np.sqrt(np.diagonal(inverse, axis1=1, axis2=2))[:, None]
+    along, both = tangents(normals * size, dtype), size * size.swapaxes(1, 2)
+    across = np.eye(size.shape[2]) - along
+    information = along @ np.linalg.inv(inverse / both) @ along + across
+    lost = np.rint(np.trace(across, axis1=1, axis2=2)).astype(int)
+    return along @ np.linalg.inv(information) @ along * both, lost
+
+
 def prepare(runner: Runner[Residuals]) -> None:
     function = _measure_and_invert if runner.hardware.many_cells else _measure
     runner.prepare(function, runner.objective.width)
@@ -236,14 +250,29 @@ def estimate(
     # Normal equations square the condition number, so doubtful fits are redone from J itself.
     least = max(DOUBTFUL, 10 * default_tol(objective.dtype))
     doubtful = ~(pivot > least) & np.isfinite(moments.rss)
+    active, normals = None, np.empty((len(x), 0, size))
+    if objective.constraints:
+        active, normals = active_normals(runner, x, unit, cell)
+        normals *= free[:, None]
+        rows = np.flatnonzero(active.any(axis=1) & ~doubtful & np.isfinite(moments.rss))
+        inverted[rows], lost = _conditioned(inverted[rows], normals[rows], objective.dtype)
+        rank[rows] -= lost
     for rows in in_batches(np.flatnonzero(doubtful), size * objective.count):
         given = x[rows], unit[rows], cell[rows], size
         _, columns, worth, _ = map(np.float64, runner.evaluate(weighted_jacobian, *given, True))
         usable = free[rows] & np.isfinite(columns).all(axis=2)
         scale, values, vectors = directions(np.where(usable[..., None], columns, 0))
-        seen = values > resolved(objective) * values[:, :1]
+        strongest = values[:, :1]
+        if normals[rows].any():
+            along = tangents(normals[rows] / scale[:, None], objective.dtype)
+            values, vectors = np.linalg.svd(values[..., None] * vectors @ along)[1:]
+            vectors = vectors @ along
+        seen = values > resolved(objective) * strongest
         kept = vectors * np.where(seen, 1 / np.where(seen, values, 1), 0)[..., None]
         inverted[rows], rank[rows] = np.swapaxes(kept, 1, 2) @ kept, seen.sum(axis=1)
         unit[rows] /= scale * np.sqrt(worth)[:, None]
         undetermined[rows] = is_unseen(vectors * ~seen[..., None])
-    return Errors(moments, free, inverted, pivot, unit, undetermined & free, rank)
+    if objective.constraints:  # an inequality that leaves a parameter no room is a bound of it
+        walled = normals[:, objective.constraints.equalities :].any(axis=1)
+        free &= ~(walled & ~inverted.any(axis=1) & ~undetermined)
+    return Errors(moments, free, inverted, pivot, unit, undetermined & free, rank, active)

@@ -23,7 +23,16 @@ def _of_one_model(regression: Regression, points: np.ndarray) -> np.ndarray:
 
 
 def in_usual_form(problem: FitProblem, points: np.ndarray) -> np.ndarray:
-    """Each of the `points`, where its bounds and what is fixed or shared allow that."""
+    """Each of the `points`, where its constraints and what is fixed or shared allow that."""
+    new = _rewritten(problem, points)
+    if new is points or problem.regression.conditions is None:
+        return new
+    return np.where(
+        problem.regression.feasible(new, problem.hardware(False))[..., None], new, points
+    )
+
+
+def _rewritten(problem: FitProblem, points: np.ndarray) -> np.ndarray:
     if problem.pooled is None or (arrow := problem.regression.parameters.arrow) is None:
         return _of_one_model(problem.regression, points)
     new = _of_one_model(problem.pooled.regression, old := points[..., arrow.slots])

@@ -28,6 +28,11 @@ class ChosenMethod:
     name: str
     automatic: bool
 
+    @property
+    def escapes(self) -> bool:
+        """Whether a run that ends on a saddle is taken off it, and goes on."""
+        return self.automatic or isinstance(self.method, SQP)
+
 
 def quasi_newton(size: int, bounded: bool) -> Method:
     return (BFGS if size <= LARGEST_DENSE else LBFGS)(bounded)
@@ -69,6 +74,12 @@ def refuse_settings(method: Any, learning_rate: Any) -> None:
         raise Error(f"{cause} {mend}", setting if setting == "learning_rate" else "method")
 
 
+def require_sqp(method: Any) -> None:
+    if (name := read_method(method)[0]) not in ("auto", "sqp"):
+        cause = f"The method {name or 'optax'!r} keeps to bounds, but not to constraints."
+        raise Error(f"{cause} Use 'auto' or 'sqp'.", "method")
+
+
 def choose(
     method: Any, learning_rate: Any, max_steps: int, objective: Objective, bounded: bool
 ) -> ChosenMethod:
@@ -76,11 +87,9 @@ def choose(
     fitting = hasattr(objective, Need.GAUSS_NEWTON.value)
     name, settings = read_method(method)
     if (rows := objective.constraints) is not None:
-        if name not in ("auto", "sqp"):
-            cause = f"The method {name or 'optax'!r} keeps to bounds, but not to constraints."
-            raise Error(f"{cause} Use 'auto' or 'sqp'.", "method")
+        require_sqp(method)
         refuse_settings(method, learning_rate)
-        return ChosenMethod(SQP(True, rows.equalities, rows.count), DESCENDING, "sqp", True)
+        return ChosenMethod(SQP.of(rows), DESCENDING, "sqp", name == "auto")
     if name == "sqp":
         raise Error("The method 'sqp' is for constraints. Give some, or use 'auto'.", "method")
     if learning_rate is not None:

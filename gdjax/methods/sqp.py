@@ -1,5 +1,6 @@
 """Sequential quadratic programming in a trust region: the method for constraints."""
 
+import os
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -13,9 +14,8 @@ from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, res
 from gdjax.methods.feasibility import allowance, violation
 from gdjax.methods.linalg import diagonal, dot, generic_direction, product, times
 from gdjax.methods.line_search import grown
-from gdjax.problem.objective import Expansion, Need, Setup
+from gdjax.problem.objective import Constraints, Expansion, Need, Setup
 
-import os
 E = lambda k, v: float(os.environ.get(k, v))
 _FIRST_RADIUS = E("R0", 1 / 16)
 _LEAST_GAIN, _POOR, _GOOD = 1e-4, 0.25, 0.75  # of the promised fall (Nocedal and Wright, 4.1)
@@ -81,6 +81,10 @@ class SQP(Method[Sequence]):
     rows: int
 
     needs: ClassVar[Need] = Need.CONSTRAINTS
+
+    @classmethod
+    def of(cls, constraints: Constraints) -> "SQP":
+        return cls(True, constraints.equalities, constraints.count)
 
     @property
     def equal(self) -> np.ndarray:
@@ -181,8 +185,15 @@ class SQP(Method[Sequence]):
         low = jnp.maximum((setup.low - x) * per_unit, -radius)
         high = jnp.minimum((setup.high - x) * per_unit, radius)
         program = qp.QuadraticProgram(
-            gradient, matrix, aimed, jacobian, equal, stiffness, old.multipliers * norm,
-            jnp.where(movable, low, 0), jnp.where(movable, high, 0),
+            gradient,
+            matrix,
+            aimed,
+            jacobian,
+            equal,
+            stiffness,
+            old.multipliers * norm,
+            jnp.where(movable, low, 0),
+            jnp.where(movable, high, 0),
         )
         move, forces, side = qp.minimum(program, old.side)
 
@@ -224,7 +235,10 @@ class SQP(Method[Sequence]):
         sound = jnp.isfinite(jnp.sum(gradient) + jnp.sum(jnp.sum(here.jacobian, axis=0)))
         steps = run.steps + accept
         status = first_true(
-            ((fresh & ~defined) | (descends & ~usable & feasible & (fresh | small)), Stop.NON_FINITE),
+            (
+                (fresh & ~defined) | (descends & ~usable & feasible & (fresh | small)),
+                Stop.NON_FINITE,
+            ),
             (runaway(x, setup) | (descends & feasible & (here.cost == -jnp.inf)), Stop.DIVERGED),
             (~sound, Stop.NO_GRADIENT),
             (met, Stop.CONVERGED),

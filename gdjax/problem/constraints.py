@@ -4,8 +4,6 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +13,12 @@ from jax import Array
 
 from gdjax.errors import Error, suggest
 from gdjax.problem.formula import Functions, Relation, parse_relation
-from gdjax.problem.layout import Layout, label, real_array
+from gdjax.problem.layout import Layout, real_array
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Constraints, Setup
 from gdjax.problem.precision import precision
 from gdjax.problem.program import Data, trace
-from gdjax.storage import Record
+from gdjax.problem.statement import Statement
 
 KEY = "constraints"
 MOST_PARAMETERS, MOST_ROWS = 1000, 5000  # a step factors a matrix that has a term for each row
@@ -62,7 +60,9 @@ def _of_formula(text: str, functions: Functions) -> Stated:
         limits = {"<": (-np.inf, 0.0), ">": (0.0, np.inf), "=": (0.0, 0.0)}[relation.signs[at]]
         return Between(lambda point: left(point.named) - right(point.named), *limits)
 
-    return Stated(" ".join(text.split()), tuple(map(compared, range(len(relation.signs)))), relation)
+    return Stated(
+        " ".join(text.split()), tuple(map(compared, range(len(relation.signs)))), relation
+    )
 
 
 def _of_dict(given: Mapping[str, Any], name: str) -> Between:
@@ -88,7 +88,9 @@ def _of_scipy(given: Any, name: str) -> Between:
 
     def linear(point: Point) -> Array:
         if matrix.shape[1] != point.flat.size:
-            raise Error(f"{name} has {matrix.shape[1]} columns for {point.flat.size} parameters.", KEY)
+            raise Error(
+                f"{name} has {matrix.shape[1]} columns for {point.flat.size} parameters.", KEY
+            )
         rows = jnp.asarray(matrix, point.flat.dtype) @ point.flat
         return rows[0] if len(matrix) == 1 else rows
 
@@ -102,7 +104,9 @@ def listed(given: Any) -> list[Any]:
 
 def read_constraints(given: Any, functions: Functions = ()) -> list[Stated]:
     if len(entries := listed(given)) > MOST_ROWS:
-        raise Error(f"There are {len(entries):,} constraints, past the limit of {MOST_ROWS:,}.", KEY)
+        raise Error(
+            f"There are {len(entries):,} constraints, past the limit of {MOST_ROWS:,}.", KEY
+        )
     found = []
     for at, entry in enumerate(entries):
         name = f"{KEY}[{at}]"
@@ -143,54 +147,6 @@ def by_name(x: Any, cost: Callable[..., Any]) -> dict[str, Any]:
     named = {getattr(k[0], "key", getattr(k[0], "name", 0)): v for k, v in fields if k}
     whole = {} if isinstance(x, Mapping) else dict.fromkeys(["x", *own], x)
     return whole | {name: value for name, value in named.items() if isinstance(name, str)}
-
-
-@dataclass(frozen=True)
-class Statement:
-    """The user's list, as plain data: which entry of which constraint each row belongs to."""
-
-    texts: tuple[str, ...]
-    shapes: tuple[tuple[int, ...], ...]
-    entry_of_row: tuple[int, ...]
-
-    @cached_property
-    def _layout(self) -> Layout:
-        return Layout(tuple((at,) for at in range(len(self.texts))), self.shapes, None)
-
-    def totals(self, rows: np.ndarray) -> np.ndarray:
-        """From (..., row) to (..., entry). An entry with two limits has two rows."""
-        found = np.zeros((self._layout.size, *rows.shape[:-1]), rows.dtype)
-        np.add.at(found, np.array(self.entry_of_row), np.moveaxis(rows, -1, 0))
-        return np.moveaxis(found, 0, -1)
-
-    def each(self, rows: np.ndarray) -> list[Any]:
-        """A number or an array for each constraint."""
-        return [v if v.ndim else v.item() for v in self._layout.split(self.totals(rows))]
-
-    def names(self, flags: np.ndarray) -> list[str]:
-        """Of the constraints that have flagged rows, with the entries where not all are."""
-        found = []
-        for text, own in zip(self.texts, self.each(flags), strict=True):
-            if np.all(own) and np.size(own):
-                found.append(text)
-            elif np.any(own):
-                places = [label(("", *at)) for at in np.argwhere(own)[:_MOST_SHOWN + 1].tolist()]
-                places[_MOST_SHOWN:] = ["..."] * len(places[_MOST_SHOWN:])
-                found.append(f"{text} at {' '.join(places)}")
-        return found
-
-    @classmethod
-    def from_plain(cls, plain: Record | None) -> "Statement | None":
-        if plain is None:
-            return None
-        shapes = tuple(map(tuple, plain["shapes"]))
-        return cls(tuple(plain["texts"]), shapes, tuple(plain["entry_of_row"]))
-
-    def to_plain(self) -> Record:
-        return {"texts": self.texts, "shapes": self.shapes, "entry_of_row": self.entry_of_row}
-
-
-_MOST_SHOWN = 6  # entries of one constraint
 
 
 def _values(one: Stated, point: Point) -> list[Array]:
@@ -271,7 +227,10 @@ def trace_constraints(
     inputs += [jax.ShapeDtypeStruct(np.shape(value), value.dtype) for value in more]
     with precision(dtype):
         program, data = trace(rows, inputs, dtype, count)
-        found, ones = Constraints(program, layout, dtype, equalities=met[0][0]), np.ones(layout.size, dtype)
+        found, ones = (
+            Constraints(program, layout, dtype, equalities=met[0][0]),
+            np.ones(layout.size, dtype),
+        )
         weights = np.ones(math.prod(program.outputs[0].shape), dtype)
         example = Setup((), -ones, ones, ones, constraints=(*more, *data), multipliers=weights)
         return Traced(found.with_supported_modes(example), data, met[0][1])

@@ -218,13 +218,17 @@ class Constraints(Objective):
         return self.program(*self.layout.split(x), *setup.constraints)[0]
 
     def value(self, x: Array, setup: Setup) -> Array:
-        return jnp.sum(jnp.where(setup.multipliers != 0, self.rows(x, setup), 0) * setup.multipliers)
+        return jnp.sum(
+            jnp.where(setup.multipliers != 0, self.rows(x, setup), 0) * setup.multipliers
+        )
 
     def linearized(self, x: Array, setup: Setup) -> tuple[Array, Array]:
         """The rows, and their Jacobian per unit."""
         rows, work = functools.partial(self.rows, setup=setup), self.program.operations
         # In reverse mode, one row's infinite slope spoils the others'.
-        cheaper = self.size <= max(_FORWARD, self.count) and self.program.primitives <= DIFFERENTIABLE
+        cheaper = (
+            self.size <= max(_FORWARD, self.count) and self.program.primitives <= DIFFERENTIABLE
+        )
         if self.mode == "differences":
             values, jacobian = rows(x), jnp.full((self.count, self.size), jnp.nan, x.dtype)
         elif self.mode == "forward" or cheaper:
@@ -234,7 +238,9 @@ class Constraints(Objective):
             values, back = jax.vjp(rows, x)
             jacobian = derivatives.along_axes(lambda row: back(row)[0], values, work)
         if self.patched or self.mode == "differences":
-            jacobian = jnp.where(jnp.isfinite(jacobian), jacobian, self.differences(rows, x, setup).T)
+            jacobian = jnp.where(
+                jnp.isfinite(jacobian), jacobian, self.differences(rows, x, setup).T
+            )
         # A row that is met needs no slope, as the length of a vector has none at zero.
         idle = (~self.equal & (values > 0))[:, None] & ~jnp.isfinite(jacobian)
         largest = jnp.finfo(x.dtype).max ** 0.5

@@ -16,7 +16,15 @@ from jax import Array
 from gdjax.errors import Error, suggest
 from gdjax.problem.bounds import Box, example_from, read_limits
 from gdjax.problem.cells import PerCell
-from gdjax.problem.constraints import Point, Stated, Statement, by_name, check_names, names_in, read_constraints, trace_constraints
+from gdjax.problem.constraints import (
+    Point,
+    Stated,
+    by_name,
+    check_names,
+    names_in,
+    read_constraints,
+    trace_constraints,
+)
 from gdjax.problem.costs import COSTS, find_cost
 from gdjax.problem.formula import Formula, parse
 from gdjax.problem.layout import Layout, by_label, is_number, is_number_list, real_array
@@ -26,6 +34,7 @@ from gdjax.problem.periods import read_periodic, with_periods, wrapped
 from gdjax.problem.precision import DOUBLE, SINGLE, precision
 from gdjax.problem.program import Data, Program, trace
 from gdjax.problem.region import Region, read_region
+from gdjax.problem.statement import Statement
 
 ERRORS = {"nll": 1, "chi2": 2}  # what a cost can be, and its curvature where the variance is one
 _MOST_WITH_ERRORS = 2000  # parameters; their Hessian has 32 MB
@@ -161,7 +170,9 @@ class _Call:
         given = {k: next(values) if isinstance(v, PerCell) else v for k, v in self.given.items()}
         return self.layout.assemble(leaves), given
 
-    def point(self, stated: Sequence[Stated], leaves: Sequence[Array], swept: Sequence[Array]) -> Point:
+    def point(
+        self, stated: Sequence[Stated], leaves: Sequence[Array], swept: Sequence[Array]
+    ) -> Point:
         x, given = self.arguments(leaves, swept)
         named = {k: v for k, v in given.items() if isinstance(k, str)} | by_name(x, self.cost)
         check_names(stated, named)

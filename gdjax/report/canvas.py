@@ -25,7 +25,7 @@ Draws = TypeVar("Draws", bound=Callable[..., object])
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442")
 BEST, OTHER, INK, FAINT = COLOURS[0], COLOURS[1], "#222222", "#999999"
 FAILURES = {"saddle": "#555555", "stalled": "#777777", "max_steps": "#C8C8C8"}
-FAILURES |= {"diverged": "#000000", "non_finite": "#E6E6E6"}
+FAILURES |= {"diverged": "#000000", "non_finite": "#E6E6E6", "infeasible": "#8C6D46"}
 STAR: Record = {"marker": "*", "ls": "", "color": BEST, "mec": "white", "zorder": 5}
 RING: Record = {"marker": "o", "ls": "", "mfc": "white", "mec": INK, "zorder": 4}
 BESIDE: Record = dict(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)  # for a legend

@@ -1,16 +1,18 @@
 """Figures of the cost itself. Each takes a `Result`, or a `Fit` for its search."""
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import BoundaryNorm
+from matplotlib.colors import BoundaryNorm, Normalize, to_rgba
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 
 from gdjax.fitting.fit_result import Fit
-from gdjax.report import canvas
+from gdjax.report import canvas, feasible
 from gdjax.report.canvas import INK, OTHER, RING, STAR
 from gdjax.report.run_figures import MOST_MARKED, Trail, sample, search_of, trails
 from gdjax.search.result import Result
+from gdjax.storage import Record
 
 
 def _mark_minima(ax: Axes, result: Result, *coordinates: np.ndarray) -> None:
@@ -34,6 +36,7 @@ def draw_curve(ax: Axes, result: Result) -> None:
         if highest - lowest > 50 * (usual - lowest) > 0:  # a wall would flatten the rest
             ax.set_ylim(lowest - (usual - lowest) / 3, lowest + 4 * (usual - lowest))
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    feasible.shade_slice(ax, result, 0)
 
 
 @canvas.figure_of(Result, Fit)
@@ -64,6 +67,7 @@ def draw_contours(ax: Axes, result: Result) -> ContourSet | None:
     for values, limit in (x, ax.set_xlim), (y, ax.set_ylim):
         if values[0] < values[-1]:
             limit(values[0], values[-1])
+    feasible.shade_plane(ax, result)
     if len(levels) < 2:
         return None
     ax.contour(x, y, cost, levels, colors="white", linewidths=0.4, linestyles="solid")
@@ -117,7 +121,12 @@ def surface(result: Result | Fit, ax: Axes | None = None) -> Figure:
         return u, v, np.log10(np.maximum(z - lowest, 0) + typical / 100) if steep else z
 
     mesh = placed(*np.broadcast_arrays(x, y[:, None], cost))
-    solid.plot_surface(*mesh, cmap="cividis", alpha=0.85, linewidth=0, rcount=40, ccount=40)
+    style: Record = dict(alpha=0.85, linewidth=0, rcount=40, ccount=40, cmap="cividis")
+    if (room := result.samples().get("grid_room")) is not None:
+        colours = colormaps[style.pop("cmap")](Normalize()(np.ma.masked_invalid(mesh[2])))
+        colours[room[0] < 0] = to_rgba(feasible.COLOUR, 0.2)
+        style |= dict(facecolors=colours, shade=False, alpha=None, rcount=80, ccount=80)
+    solid.plot_surface(*mesh, **style)
     solid.set(xlim=solid.get_xlim(), ylim=solid.get_ylim(), zlim=solid.get_zlim())
     if result.layout.size == 2:
         for trail in trails(result)[:4]:
@@ -140,6 +149,7 @@ def slices(result: Result | Fit, ax: Axes | None = None) -> Figure:
     for at, view in enumerate(views):
         view.plot(ticks[at], canvas.finite(result.samples()["slice_cost"][at]), color=INK, lw=1.2)
         view.plot(*canvas.finite([result.findings.best[0][0, at], result.cost]), ms=11, **STAR)
+        feasible.shade_slice(view, result, at)
         view.set_xscale(canvas.scale(result.samples()["log"][at]))
         view.tick_params(labelsize="x-small")
         leftmost = canvas.is_leftmost(view)

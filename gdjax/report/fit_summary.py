@@ -26,6 +26,9 @@ def _model_facts(description: Description) -> str:
     variables = [own if own == column else f"{own} ({column})" for column, own in pairs]
     names = ", ".join(description.parameters.names[:20])
     ties = "".join(f" {name} = {text}." for name, text in description.tied.items())
+    if description.statement:
+        texts = description.statement["texts"]
+        ties += f" Constraints: {'; '.join(texts[:20] + ['...'] * (len(texts) > 20))}."
     weighed = " The weights are relative." * (description.data.noise == "weights")
     weighed += " Errors in x are taken in." * bool(description.data.sigma_x)
     return f"Variables: {', '.join(variables)}. Parameters: {names}.{ties}{weighed}"

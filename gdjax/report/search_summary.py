@@ -1,5 +1,8 @@
 """What a minimization says about itself."""
 
+import itertools
+import textwrap
+
 import numpy as np
 
 from gdjax.errors import counted
@@ -12,6 +15,7 @@ from gdjax.search.ties import equal_cost_groups
 from gdjax.storage import Record
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 6
+_MOST_FORCES, _WIDEST = 3, 64  # multipliers of one constraint, and letters of it
 _ALIKE = 1e-5  # of a distance
 _STOPPED = {
     Ending.BUDGET: "at the budget",
@@ -42,6 +46,8 @@ def _verdict(result: Result) -> str:
         if result.settings["tol"] == 0 and result.status == "max_steps":
             steps = counted(result.settings["max_steps"], "step")
             return f"Ran {steps}, to a cost of {number(result.cost)}."
+        if result.conflict:
+            return f"No feasible point was found from {counted(starts, 'start')}."
         return f"No minimum was found from {counted(starts, 'start')}."
     lead = f"Found {counted(found, 'minimum', 'minima')} from {counted(starts, 'start')}"
     if result.findings.effort.partial[0]:
@@ -109,11 +115,41 @@ def _copies(result: Result) -> list[np.ndarray]:
     return rows
 
 
+def _presses(result: Result, at: int) -> bool:
+    """Whether it lies on a constraint that some other minimum does not."""
+    active = ~np.isnan(result.findings.minima.multipliers)
+    return bool((active[at] & ~active.all(axis=0)).any())
+
+
+def _constraints(result: Result) -> list[TextTable]:
+    """At the best minimum."""
+    if result.statement is None or not result.minima:
+        return []
+    best, rows = result.minima[0], []
+    each = zip(result.statement.texts, best.active, best.multipliers, strict=True)
+    for text, active, multiplier in itertools.islice(each, 2 * _MOST_ROWS):
+        state = f"{np.sum(active):,} of {np.size(active):,}" if np.size(active) != 1 else None
+        shown = " ".join(
+            number(v, 6) for v in np.ravel(multiplier)[np.ravel(active)][:_MOST_FORCES]
+        )
+        shown += " ..." * int(np.sum(active) > _MOST_FORCES)
+        rows.append(
+            [
+                textwrap.shorten(text, _WIDEST, placeholder=" ..."),
+                state or ("yes" if np.all(active) else "no"),
+                shown,
+            ]
+        )
+    omitted = f"and {more:,} more" if (more := len(best.active) - len(rows)) else ""
+    return [TextTable(["constraint", "active", "multiplier"], rows, frozenset({0, 1}), omitted)]
+
+
 def _row(result: Result, copies: np.ndarray) -> list[str]:
     minima, each = result.findings.minima, [result.minima[at] for at in copies]
     at, shown = copies[0], each[0]
     marks = [f"{len(copies):,} copies"] * (len(copies) > 1)
     marks += ["at a bound"] * shown.at_bound + ["flat"] * shown.flat
+    marks += ["at a constraint"] * _presses(result, at)
     marks += ["only from the faces"] * (not any(minimum.count for minimum in each))
     point, share = _coordinates(result, minima.x[at], minima.radius[at]), sum(m.share for m in each)
     return [shown.kind, *point, number(shown.cost), percent(share), ", ".join(marks)]
@@ -145,12 +181,20 @@ def of_result(result: Result) -> Summary:
         table = TextTable(header, rows, frozenset({0, len(names) + 3}), omitted)
     else:
         row = [result.status, *_coordinates(result, findings.best[0][0]), number(result.cost)]
-        table = TextTable(["lowest end", *names, "cost"], [row], frozenset({0}))
+        table = TextTable(
+            ["nearest end" if result.conflict else "lowest end", *names, "cost"],
+            [row],
+            frozenset({0}),
+        )
     endings = ", ".join(f"{count:,} {status}" for status, count in result.endings.items())
     steps = counted(int(np.median(result.runs.steps)), "step")
     steps = steps if len(result.runs) == 1 else f"a median of {steps}"
     facts = [f"Runs: {endings}, after {steps}. {method_line(result.settings)}"]
     facts += _coverage(result)
     return Summary(
-        result.settings["title"], _verdict(result), [table, *_errors(result)], facts, result.notes
+        result.settings["title"],
+        _verdict(result),
+        [table, *_constraints(result), *_errors(result)],
+        facts,
+        result.notes,
     )

@@ -8,9 +8,11 @@ step is that of the whole system, and it is positive definite just where the poi
 from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 
 from gdjax.methods.base import resolution
 from gdjax.methods.feasibility import allowance, violation
+from gdjax.problem.objective import Objective, Setup
 from gdjax.search.curvature import CLEAR, SecondOrder, blur_at, lagrangian, noise_at
 from gdjax.search.runner import Runner
 
@@ -29,6 +31,32 @@ class _Look(NamedTuple):
     lengths: np.ndarray
 
 
+def linearized(objective: Objective, x: Array, setup: Setup) -> tuple[Array, Array]:
+    assert objective.constraints is not None
+    return objective.constraints.linearized(x, setup)
+
+
+def active_normals(
+    runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(point, row): whether the point lies on it; and the slopes per unit of those on which it does."""
+    assert (rows := runner.objective.constraints) is not None
+    x, unit = (v.astype(runner.objective.dtype) for v in np.broadcast_arrays(x, unit))
+    values, jacobian = runner.evaluate(linearized, x, unit, cell)
+    jacobian = np.where(np.isfinite(jacobian), jacobian, 0).astype(float)
+    active = rows.equal | (values <= _times(np.abs(jacobian), blur_at(x, unit) / unit))
+    return active, jacobian * active[..., None]
+
+
+def tangents(normals: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """For (point, row, parameter), the projection onto the directions that keep to those rows."""
+    longest = np.abs(normals).max(axis=2, keepdims=True)
+    normals = normals / np.where(longest > 0, longest, 1)
+    along = np.eye(normals.shape[2]) - pseudo_inverse(normals, dtype) @ normals
+    pinned = np.abs(along).max(axis=2) < np.finfo(dtype).eps ** _DEPENDENT
+    return np.where(pinned[:, None] | pinned[..., None], 0, along)
+
+
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
@@ -41,7 +69,9 @@ def pseudo_inverse(normals: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return inverse
 
 
-def _signed(normals: np.ndarray, either: np.ndarray, walls: np.ndarray, to: np.ndarray) -> np.ndarray:
+def _signed(
+    normals: np.ndarray, either: np.ndarray, walls: np.ndarray, to: np.ndarray
+) -> np.ndarray:
     """Forces along the normals, then the walls, of which only `either` may be negative."""
     from scipy.optimize import nnls
 
@@ -110,7 +140,9 @@ class ActiveSet:
         lengths = np.abs(normals).max(axis=2)
         lengths = np.where(lengths > 0, lengths, 1)
         hessian = hessian * metric[:, None] * metric[..., None]
-        return _Look(gradient * metric, hessian, normals / lengths[..., None], values / lengths, lengths)
+        return _Look(
+            gradient * metric, hessian, normals / lengths[..., None], values / lengths, lengths
+        )
 
     def _forces(
         self, look: _Look, some: np.ndarray | slice
@@ -124,9 +156,7 @@ class ActiveSet:
         forces = forces + _times(inverse.swapaxes(1, 2), rest)
         return forces, look.gradient - _times(normals.swapaxes(1, 2), forces), inverse
 
-    def _weak(
-        self, look: _Look, some: np.ndarray | slice
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _weak(self, look: _Look, some: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """The held rows and walls that press by no more than the blur could explain."""
         forces, pulls, inverse = self._forces(look, some)
         rounding = CLEAR * np.finfo(self.scale.dtype).eps
@@ -134,7 +164,9 @@ class ActiveSet:
         of_rows = _times(np.abs(inverse).swapaxes(1, 2), slack)
         of_walls = slack + _times(np.abs(look.normals).swapaxes(1, 2), of_rows)
         walls = self.walls[some]
-        return self.held[some] & ~self.equal & (forces <= of_rows), (walls != 0) & (pulls * walls <= of_walls)
+        return self.held[some] & ~self.equal & (forces <= of_rows), (walls != 0) & (
+            pulls * walls <= of_walls
+        )
 
     def second_order(self, x: np.ndarray, some: np.ndarray | slice) -> SecondOrder:
         """Of the equivalent cost with no constraints, near some of the points."""
@@ -152,7 +184,9 @@ class ActiveSet:
         across = inverse @ (look.normals * self.held[some, :, None] * free[:, None])
         along = identity * free[:, None] - across
         onto = -_times(inverse, look.distances * self.held[some])
-        spring = np.maximum(np.abs(look.hessian).max(axis=(1, 2)), np.abs(look.gradient).max(axis=1))
+        spring = np.maximum(
+            np.abs(look.hessian).max(axis=(1, 2)), np.abs(look.gradient).max(axis=1)
+        )
         spring = np.where(spring > 0, spring, 1)[:, None]
         hessian = along @ look.hessian @ along + spring[..., None] * across
         # What the projection leaves of a level cost is rounding.
@@ -160,7 +194,9 @@ class ActiveSet:
         gradient = _times(along, pulls + _times(look.hessian, onto)) - spring * onto
         gradient, metric = np.where(free, gradient, pulls), self.metric[some]
         hessian /= metric[:, None] * metric[..., None]
-        return found._replace(gradient=(gradient / metric).astype(x.dtype), hessian=hessian.astype(x.dtype))
+        return found._replace(
+            gradient=(gradient / metric).astype(x.dtype), hessian=hessian.astype(x.dtype)
+        )
 
     def costs(self, x: np.ndarray) -> np.ndarray:
         """Infinite where a point is not feasible."""

@@ -15,11 +15,18 @@ from jax import Array
 from gdjax.engine.evaluate import apply
 from gdjax.methods.base import Numbers, default_tol, resolution
 from gdjax.methods.choice import LARGEST_DENSE
-from gdjax.methods.linalg import diagonal, dot, restrict, solve, times
+from gdjax.methods.linalg import diagonal, dot, generic_direction, restrict, solve, times
 from gdjax.problem.objective import Objective, Setup
-from gdjax.methods.linalg import generic_direction
 from gdjax.search.active import ActiveSet
-from gdjax.search.curvature import BLUR, CLEAR, SecondOrder, blur_at, lagrangian, noise_at, second_order
+from gdjax.search.curvature import (
+    BLUR,
+    CLEAR,
+    SecondOrder,
+    blur_at,
+    lagrangian,
+    noise_at,
+    second_order,
+)
 from gdjax.search.runner import Runner
 
 _STEADY = 0.01  # a smooth cost's pivots change by less over a Newton step
@@ -212,8 +219,13 @@ def _effort(objective: Objective) -> int:
     return 4 * (objective.size if _is_dense(objective) else _LANCZOS_STEPS)
 
 
-def hessians(runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> SecondOrder:
-    return runner.evaluate(second_order, x, unit, cell, 4 * runner.objective.size, True)
+def hessians(
+    runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray, multipliers: np.ndarray
+) -> SecondOrder:
+    given = np.hstack([x, multipliers]), unit, cell, 4 * runner.objective.size, True
+    if runner.objective.constraints:
+        return runner.evaluate(lagrangian, *given)[0]
+    return runner.evaluate(second_order, *given)
 
 
 def prepare(runner: Runner) -> None:

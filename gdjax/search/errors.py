@@ -9,17 +9,26 @@ from gdjax.methods.base import Stop
 from gdjax.problem.layout import Layout
 from gdjax.problem.problem import ERRORS
 from gdjax.search import certify
+from gdjax.search.active import active_normals, tangents
 from gdjax.search.findings import Findings
 from gdjax.search.plan import Plan
 
 _BLIND, _UNSEEN = 1e3, 1e-5  # last bits of a curvature that are rounding; a part in a direction
 
 
-def _inverted(hessian: np.ndarray, free: np.ndarray, least: float, flat: bool) -> np.ndarray:
-    """As in `spreads`, for a Hessian that is per unit."""
+def _inverted(
+    hessian: np.ndarray, normals: np.ndarray, free: np.ndarray, least: float, flat: bool
+) -> np.ndarray:
+    """As in `spreads`, for a Hessian that is per unit, along constraints with these `normals`."""
     own = np.diagonal(hessian)
     unit = np.where(own > 0, own, 1) ** -0.5
-    values, vectors = np.linalg.eigh((hessian * unit * unit[:, None])[np.ix_(free, free)])
+    scaled, basis = (hessian * unit * unit[:, None])[np.ix_(free, free)], None
+    if normals.any() and free.any():
+        [along] = tangents((normals * unit)[None, :, free], normals.dtype)
+        values, vectors = np.linalg.eigh(along)
+        basis = vectors[:, values > 0.5] * along.any(axis=1)[:, None]
+    values, vectors = np.linalg.eigh(scaled if basis is None else basis.T @ scaled @ basis)
+    vectors = vectors if basis is None else basis @ vectors
     softest = values.min(initial=1)  # in a valley, rounding can leave it some curvature
     seen = values > (max(least, softest) if flat and softest < least**0.25 else least)
     blind, covariance = np.zeros(len(own), bool), np.full(hessian.shape, np.nan)
@@ -47,13 +56,18 @@ def spreads(
     first = findings.minimum_edges[rows]
     low, high = runner.bounds(cell[rows])
     unit = np.broadcast_to(plan.problem.region.unit, x[rows].shape).astype(x.dtype)
-    measured = certify.hessians(runner, x[rows], unit, cell[rows])
+    given, normals = (x[rows], unit, cell[rows]), np.empty((len(rows), 0, x.shape[1]))
+    measured = certify.hessians(runner, *given, np.nan_to_num(minima.multipliers[first]))
+    if runner.objective.constraints:
+        normals = active_normals(runner, *given)[1].astype(x.dtype)
     free = np.minimum(x[rows] - low, high - x[rows]) > minima.radius[first]
     for at, row in enumerate(rows):
         eps, hessian = np.finfo(x.dtype).eps, measured.hessian[at].astype(float) / ERRORS[kind]
         if np.isfinite(hessian[np.ix_(free[at], free[at])]).all():
             least = _BLIND * eps if measured.exact[at] else eps**0.4
-            found[row] = _inverted(np.nan_to_num(hessian), free[at], least, minima.flat[first[at]])
+            found[row] = _inverted(
+                np.nan_to_num(hessian), normals[at], free[at], least, minima.flat[first[at]]
+            )
             found[row, -1] *= unit[at]
             found[row, :-1][:, low[at] == high[at]] = found[row, :-1][low[at] == high[at]] = 0
     return found

@@ -18,7 +18,7 @@ from gdjax.search.ties import tie
 # On simulated basins in one to six dimensions, this cuts the error of `unseen` by a third.
 _PRIOR_FINDS = 30
 _CHECKED = 4096  # starts; if so many differ, repeats among the rest are of no account
-_PARTS = "runs", "minima", "effort", "course"
+_PARTS = "runs", "minima", "effort", "course", "conflicts"
 ENOUGH_TRIES = 3  # that owe nothing to each other and end at the lowest cost, to call it global
 
 
@@ -81,12 +81,21 @@ class Course(NamedTuple):
         return cls(*(column[order] for column in whole))
 
 
+class Conflicts(NamedTuple):
+    """Under constraints, a row a cell. Nothing is flagged in one that has a feasible end."""
+
+    run: np.ndarray = np.empty(0, int)  # that came nearest, among the cell's own
+    rows: np.ndarray = np.empty((0, 0), bool)
+    bounds: np.ndarray = np.empty((0, 0), bool)
+
+
 @dataclass(frozen=True)
 class Findings:
     runs: RunTable
     minima: Minima
     effort: Effort
     course: Course = Course()
+    conflicts: Conflicts = Conflicts()
 
     @cached_property
     def run_edges(self) -> np.ndarray:
@@ -199,6 +208,10 @@ class Findings:
         lowest = np.minimum.reduceat(costs, self.run_edges[:-1])
         ties = np.flatnonzero(costs == np.repeat(lowest, self.effort.starts))
         run = ties[np.searchsorted(ties, self.run_edges[:-1])]
+        if len(self.conflicts.run):
+            run = np.where(
+                self.conflicts.rows.any(axis=1), self.run_edges[:-1] + self.conflicts.run, run
+            )
         x, cost, status = self.runs.x[run], self.runs.cost[run], self.runs.status[run]
         first, status[has_minimum] = first[has_minimum], Stop.CONVERGED
         x[has_minimum], cost[has_minimum] = self.minima.x[first], self.minima.cost[first]
@@ -260,7 +273,8 @@ class Findings:
         effort = Effort(*(column[cell : cell + 1] for column in self.effort))
         course = Course(*(column[self.course.cell == cell] for column in self.course))
         minima = minima._replace(cell=0 * minima.cell)
-        return Findings(table, minima, effort, course._replace(cell=0 * course.cell))
+        conflicts = Conflicts(*(column[cell : cell + 1] for column in self.conflicts))
+        return Findings(table, minima, effort, course._replace(cell=0 * course.cell), conflicts)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         parts = {name: getattr(self, name)._asdict() for name in _PARTS}
@@ -269,11 +283,12 @@ class Findings:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Findings":
-        runs, minima, effort, course = (storage.under(name, arrays) for name in _PARTS)
+        runs, minima, effort, course, conflicts = (storage.under(name, arrays) for name in _PARTS)
         minima["presumed"] = np.zeros_like(minima["flat"])
         minima.setdefault("multipliers", minima["x"][:, :0])
         if "tries" in effort:
-            return cls(RunTable(**runs), Minima(**minima), Effort(**effort), Course(**course))
+            rest = Effort(**effort), Course(**course), Conflicts(**conflicts)
+            return cls(RunTable(**runs), Minima(**minima), *rest)
         # Format 1 called every lowest minimum global, and its results still do.
         drawn = Effort.of_draws(effort["starts"], effort["independent_every"])
         old = cls(RunTable(**runs), Minima(**minima), drawn)

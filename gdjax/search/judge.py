@@ -123,7 +123,10 @@ class _Examination:
         verdicts.x[rows], verdicts.cost[rows] = found.x, found.cost
         verdicts.margin[rows], verdicts.radius[rows] = found.margin, found.radius
         verdicts.flat[rows], verdicts.presumed[rows] = False, regular & ~found.proven
-        verdicts.status[rows[regular]], verdicts.multipliers[rows] = Stop.CONVERGED, found.multipliers
+        verdicts.status[rows[regular]], verdicts.multipliers[rows] = (
+            Stop.CONVERGED,
+            found.multipliers,
+        )
         outside = (found.cost == np.inf) & (found.multipliers.size > 0)
         if outside.any():
             self._restore(rows[outside])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdjax.methods.base import STATUSES
+from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.layout import Layout
 from gdjax.problem.problem import Problem
 from gdjax.search.findings import ENOUGH_TRIES, Ending, Findings
@@ -16,12 +16,12 @@ _MOST_NAMES = 6  # in one note
 _ADVICE = {
     "saddle": "stopped on a saddle or an inflection. method='auto' leaves those and goes on.",
     "stalled": "stalled where the cost is level or too rough, or at the edge of its domain. Try"
-    " other starts, or keep off the edge with bounds.",
+    " other starts, or state that edge: with bounds or, if it is slanted, as a constraint.",
     "max_steps": "used all {max_steps} steps. Raise max_steps, or check that a minimum exists.",
     "diverged": "diverged: the cost falls or levels off for ever. Bound that side, or any pole.",
     "non_finite": "met a cost or a derivative that is not finite. Keep runs inside its domain with"
     " bounds.",
-    "infeasible": "ended where no small move brings the constraints nearer to being met.",
+    "infeasible": "ended infeasible, where no small move comes nearer to the constraints.",
 }
 _FIRST_ORDER_ADVICE = _ADVICE | {
     "stalled": "stopped short of a minimum, with steps too small to move. Raise learning_rate.",
@@ -56,6 +56,13 @@ def about_problem(problem: Problem, settings: Record) -> Iterator[str]:
         yield f"No learning_rate was given, so {settings['method']} ran at its default."
 
 
+def about_conflict(names: list[str]) -> list[str]:
+    shown = "; ".join(names[: 2 * _MOST_NAMES] + ["..."] * (len(names) > 2 * _MOST_NAMES))
+    which = "These are in conflict" if len(names) > 1 else "This could not be met"
+    mend = "Loosen one, or give starts='auto' and a region to look elsewhere."
+    return [f"No feasible point was found. {which}: {shown}. {mend}"] * bool(names)
+
+
 def about_runs(findings: Findings, settings: Record) -> Iterator[str]:
     total, runs = int(findings.effort.starts[0]), findings.runs
     for status, count in zip(STATUSES[1:], findings.endings[0, 1:], strict=True):
@@ -66,6 +73,10 @@ def about_runs(findings: Findings, settings: Record) -> Iterator[str]:
             advice = advice if began or status != "non_finite" else _NO_START
             if status == "max_steps" and findings.effort.ending[0] >= Ending.TIME:
                 advice = "had not ended when the search was stopped."
+            elif (
+                status == "max_steps" and (runs.cost[runs.status == Stop.MAX_STEPS] == np.inf).any()
+            ):
+                advice += " One that has not yet met the constraints has an infinite cost."
             yield f"{who} {advice.format(**settings)}"
     if len(findings.minima.cost) and not findings.is_lowest.any():
         lower = f"ended lower ({findings.lowest_unfinished[0]:.6g}) than every minimum"

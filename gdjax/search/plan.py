@@ -21,6 +21,7 @@ from gdjax.search import certify
 from gdjax.search.automatic import search_automatically
 from gdjax.search.budget import Budget
 from gdjax.search.catalogue import Catalogue
+from gdjax.search.conflict import conflicts
 from gdjax.search.findings import Findings
 from gdjax.search.judge import Judge, Veto
 from gdjax.search.loop import once, search
@@ -98,7 +99,7 @@ class Plan:
         given = problem.x0 if problem.starts is None and options.starts is None else problem.starts
         draws, record = Draws(problem, runner, options.seed), options.record
         own_tol = options.tol is not None or options.step_tol is not None
-        judge = Judge(runner, self.choice.automatic, veto)
+        judge = Judge(runner, self.choice.escapes, veto)
         empty = Catalogue(judge, problem.region, len(cells), own_tol)
         with np.errstate(all="ignore"), meanwhile(functools.partial(certify.prepare, runner)):
             if not self.starts:
@@ -110,6 +111,8 @@ class Plan:
                 propose = once(in_each_cell(problem, given := np.array(given, ndmin=2), each))
                 found = search(runner, propose, empty, record)
                 findings = found.findings(record, False).without_repeats(given)
+            if problem.statement is not None:
+                findings = replace(findings, conflicts=conflicts(findings, runner, problem.region))
             return findings.with_costs(problem.in_users_measure)
 
     def settings(self, cells: int = 1) -> Record:
@@ -135,6 +138,7 @@ class Plan:
             "record": options.record,
             "dtype": problem.objective.dtype.name,
             "device": hardware.devices[0].device_kind,
+            **({"constraints": problem.statement.to_plain()} if problem.statement else {}),
         }
 
 

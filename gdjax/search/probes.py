@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gdjax.methods.base import default_tol
+from gdjax.methods.linalg import generic_direction
 from gdjax.problem.bounds import OPEN
 from gdjax.search.certify import Certificate
-from gdjax.methods.linalg import generic_direction
 from gdjax.search.runner import Runner
 
 _SOFT_RAYS, _AXIS_RAYS = 4, 8  # more seldom show anything that these do not

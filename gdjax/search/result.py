@@ -13,6 +13,7 @@ from gdjax import storage
 from gdjax.errors import Error
 from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
+from gdjax.problem.statement import Statement
 from gdjax.search import errors, notes, samples
 from gdjax.search.findings import Findings, RunTable
 from gdjax.search.plan import Plan
@@ -34,6 +35,11 @@ class Minimum:
     flat: bool  # one point of a valley of equal cost
     count: int  # the runs that reached it
     share: float  # of the starts that came from no earlier end
+    active: list[Any]
+    """For each constraint, whether the minimum lies on it: a flag, or an array like its own."""
+    multipliers: list[Any]
+    """Likewise: how far the cost would fall if an inequality were loosened by one, or rise if an
+    equality's right side rose by one."""
 
 
 class Runs:
@@ -153,7 +159,28 @@ class Result(Shown):
         shares = findings.drawn_counts / findings.effort.drawn[0]
         rest = findings.kinds, self._at_bound.any(axis=1), minima.flat, counts, shares
         points = map(self.layout.unflatten, minima.x)
-        return list(map(Minimum, points, minima.cost, *(np.array(part).tolist() for part in rest)))
+        each = self.statement.each if self.statement else list
+        held = (
+            map(each, rows)
+            for rows in (~np.isnan(minima.multipliers), np.nan_to_num(minima.multipliers))
+        )
+        return list(
+            map(Minimum, points, minima.cost, *(np.array(part).tolist() for part in rest), *held)
+        )
+
+    @cached_property
+    def statement(self) -> Statement | None:
+        constrained = self.findings.minima.multipliers.shape[1]
+        return Statement.from_plain(self.settings["constraints"]) if constrained else None
+
+    @property
+    def conflict(self) -> list[str]:
+        """Where no run met the constraints: those that could not be met together, and any bounds."""
+        if self.statement is None:
+            return []
+        _, [rows], [bounds] = self.findings.conflicts
+        names = notes.listed(self.layout, bounds)
+        return self.statement.names(rows) + [f"the bounds of {names}"] * bool(names)
 
     @property
     def endings(self) -> dict[str, int]:
@@ -167,7 +194,9 @@ class Result(Shown):
 
     @property
     def run_notes(self) -> list[str]:
-        return list(notes.about_runs(self.findings, self.settings))
+        return notes.about_conflict(self.conflict) or list(
+            notes.about_runs(self.findings, self.settings)
+        )
 
     @property
     def problem_notes(self) -> list[str]:
@@ -199,6 +228,7 @@ class Result(Shown):
                 key: getattr(self, key) for key in ("endings", "notes", "settings", "problem_notes")
             },
             "layout": self.layout.to_plain(),
+            **({"conflict": self.conflict} if self.statement else {}),
             **({} if self.spread is None else {"stderr": plain(self.stderr)}),
         }
 

@@ -129,7 +129,9 @@ class Runner(Generic[Cost]):
         if (rows := np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))).size:
             rows = rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]
             ends.cost[rows] = np.inf
-            ends.status[rows[np.isin(ends.status[rows], (Stop.STALLED, Stop.DIVERGED))]] = Stop.INFEASIBLE
+            ends.status[rows[np.isin(ends.status[rows], (Stop.STALLED, Stop.DIVERGED))]] = (
+                Stop.INFEASIBLE
+            )
 
     def landed(
         self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray
@@ -138,8 +140,12 @@ class Runner(Generic[Cost]):
         if not isinstance(self.method, SQP) or not points.size:
             return points, self.costs(points, cell)
         flat, unit = (a.reshape(-1, points.shape[-1]) for a in np.broadcast_arrays(points, unit))
-        limits = dict(max_steps=np.int32(_RESTORING_STEPS), max_trials=np.int32(2 * _RESTORING_STEPS))
-        exact = self.given(tol=np.zeros((), self.objective.dtype), step_tol=None, method=RESTORING, **limits)
+        limits = dict(
+            max_steps=np.int32(_RESTORING_STEPS), max_trials=np.int32(2 * _RESTORING_STEPS)
+        )
+        exact = self.given(
+            tol=np.zeros((), self.objective.dtype), step_tol=None, method=RESTORING, **limits
+        )
         quiet = replace(exact, hardware=replace(self.hardware, progress=Progress()))
         ends = quiet.descend(flat, unit, np.repeat(cell, len(flat) // len(cell)))
         return ends.x.reshape(points.shape), ends.cost.reshape(points.shape[:-1])

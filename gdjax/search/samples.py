@@ -14,6 +14,7 @@ from gdjax.search.runner import Runner
 _SHARE = 1 / 15  # of the budget, for a grid
 _PATHS, _PATH_POINTS, _SLICES = 12, 500, 12  # more would crowd a figure
 _TICKS, _CURVE_TICKS, _FEWEST_TICKS = 161, 801, 9
+_EQUALITIES = 6  # that are drawn
 _HOST_WORK = 100  # for each parameter of a point
 _EARLY = 4096  # runs, among which those to show are chosen
 _NEAR = 20  # widths of the region; a path further out would shrink the rest to a dot
@@ -78,6 +79,20 @@ def _paths(plan: Plan, runner: Runner, findings: Findings) -> dict[str, np.ndarr
     return {"run": shown, "path": path, "every": np.array(every)}
 
 
+def _room(runner: Runner, points: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Along a first axis: how far points are inside all inequalities, and then off some equalities."""
+    if (rows := runner.objective.constraints) is None:
+        return np.empty(0)
+    flat = points.reshape(-1, points.shape[-1])
+    slack = runner.slack(flat, unit, np.zeros(len(flat), int))
+    usual, met = np.median(slack.slopes, axis=0), ~slack.missed(rows.equal)
+    room = np.where(met & (rows.equal | (slack.values < 0)), 0, slack.values)
+    room = np.nan_to_num(np.clip(room / np.where(usual > 0, usual, 1), -1, 1), nan=-1)
+    inside = room[:, rows.equalities :].min(axis=1, initial=1)
+    shown = [inside, *room.T[: min(rows.equalities, _EQUALITIES)]]
+    return np.array(shown, np.float32).reshape(-1, *points.shape[:-1])
+
+
 def sample(plan: Plan, findings: Findings) -> dict[str, np.ndarray]:
     """Slices through the best point; a grid over the first two parameters; and a few paths."""
     runner = plan.runner()
@@ -91,21 +106,24 @@ def sample(plan: Plan, findings: Findings) -> dict[str, np.ndarray]:
         log = plan.problem.region.log & (low > 0)
         window = replace(plan.problem.region, low=low, high=high, log=log)
 
-        def costs(axes: list[int], count: int) -> tuple[np.ndarray, np.ndarray]:
+        def costs(axes: list[int], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             ticks = window.place(np.linspace(np.zeros(size), np.ones(size), count))[:, axes].T
             grid = np.stack(np.meshgrid(*ticks), axis=-1)
             points = np.tile(best, (*grid.shape[:-1], 1))
             points[..., axes] = grid
             found = runner.costs(points[None], np.zeros(1, int))[0]
-            return ticks, plan.problem.in_users_measure(found)
+            return ticks, plan.problem.in_users_measure(found), _room(runner, points, window.unit)
 
         sliced = range(min(size, _SLICES))
         count = min(most // len(sliced), _CURVE_TICKS if size == 1 else _TICKS)
-        ticks, values = zip(*(costs([axis], count) for axis in sliced), strict=True)
-        samples.update(slice_x=np.concatenate(ticks), slice_cost=np.stack(values))
+        ticks, values, room = zip(*(costs([axis], count) for axis in sliced), strict=True)
+        samples.update(
+            slice_x=np.concatenate(ticks), slice_cost=np.stack(values), slice_room=np.stack(room)
+        )
         if (period := plan.problem.region.period) is not None:
             samples["period"] = period[1] - period[0]
         samples["log"] = log[:_SLICES]
         if 2 <= size <= _SLICES:
-            samples["grid_x"], samples["grid_cost"] = costs([0, 1], int(most**0.5))
-    return samples
+            keys = "grid_x", "grid_cost", "grid_room"
+            samples.update(zip(keys, costs([0, 1], int(most**0.5)), strict=True))
+    return {key: found for key, found in samples.items() if found.size}

@@ -58,7 +58,10 @@ def judged_best_first(judge: Judge, sites: Sites, made: np.ndarray) -> Verdicts:
         return judge(*sites[:4])
     order, rank = np.lexsort((sites.cost, cell)), np.empty(len(cell), int)
     rank[order] = np.arange(len(cell)) - (np.cumsum(sizes) - sizes)[cell[order]]
-    verdicts, unit = Verdicts.open(sites.x, sites.cost, judge.runner), np.broadcast_to(sites.unit, sites.x.shape)
+    verdicts, unit = (
+        Verdicts.open(sites.x, sites.cost, judge.runner),
+        np.broadcast_to(sites.unit, sites.x.shape),
+    )
     crowded, done = too_many(cell, sites.runs, made, budget), np.zeros(len(made), int)
     batch = np.full(len(made), _FIRST_BATCH)
     while (rows := np.flatnonzero((rank >= done[cell]) & (rank < (done + batch)[cell]))).size:

@@ -15,6 +15,7 @@ from gdjax.engine.hardware import Hardware
 from gdjax.engine.lane import Ends
 from gdjax.fitting.guessing.draws import Prior
 from gdjax.fitting.guessing.hints import Hints
+from gdjax.fitting.guessing.penalty import constrained_parameters, penalized
 from gdjax.fitting.likelihoods import SQUARED
 from gdjax.fitting.regression import Regression
 from gdjax.fitting.residuals import Residuals
@@ -53,9 +54,13 @@ class Explorer:
         cls, regression: Regression, hardware: Hardware, region: Any, scale: Any, options: Options
     ) -> "Explorer":
         """A partial guess holds; a full one is one candidate."""
-        parameters, objective = regression.parameters, regression.objective
+        parameters, runner = regression.parameters, regression.refitter(hardware)
+        objective = runner.objective
         prior, everyone = Prior.of(regression, region, scale), np.arange(objective.size)
         linear = linear_parameters(objective.program, objective.layout)
+        if objective.constraints:
+            bound, objective = constrained_parameters(runner, prior.typical), penalized(objective)
+            linear = tuple(at for at in linear if at not in bound)
         others = np.setdiff1d(everyone, linear)
         geometric = tuple(prior.having(prior.roles.prefactors, others))
         bounded = bool(np.isfinite([parameters.low, parameters.high])[:, list(linear)].any())
@@ -64,7 +69,7 @@ class Explorer:
         objective = replace(objective, likelihood=SQUARED, orthogonal=False)
         method = LevenbergMarquardt(parameters.bounded, bool(linear + geometric))
         flags = np.isin(everyone, linear), np.isin(everyone, geometric)
-        runner = regression.runner(hardware).given(method=flags * method.structured)
+        runner = runner.given(method=flags * method.structured)
         runner = replace(runner, objective=objective, method=method, scouting=True)
         missing = np.isnan(parameters.guess).any(axis=0)
         drawn = others[missing[others]] if missing.any() else others

@@ -82,7 +82,9 @@ class Chart:
     def costs(self, points: np.ndarray) -> np.ndarray:
         """At points of any leading shape. Infinite where the cost is not finite."""
         x = self.parameters(points.reshape(-1, self.size))
-        costs = self.runner.landed(x, self.region.unit_at(x), np.full(len(x), self.cell))[1].astype(float)
+        costs = self.runner.landed(x, self.region.unit_at(x), np.full(len(x), self.cell))[1].astype(
+            float
+        )
         return np.where(np.isfinite(costs), costs, np.inf).reshape(points.shape[:-1])
 
     def descend(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
