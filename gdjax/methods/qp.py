@@ -9,6 +9,7 @@ cannot all be met are met by least squares.
 
 from typing import NamedTuple
 
+import os, jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -44,7 +45,7 @@ def minimum(program: QuadraticProgram, side: Array) -> tuple[Array, Array, Array
     (Hintermüller, Ito and Kunisch, 2002). That can cycle, so later ones stop at the first obstacle.
     """
     gradient, matrix, values, jacobian, equal, stiffness, multipliers, low, high = program
-    rounding, careful = _ROUNDING * jnp.finfo(low.dtype).eps, 2 * (len(low) + len(values))
+    rounding, careful = _ROUNDING * jnp.finfo(low.dtype).eps, int(os.environ.get("CAP", 10)) * (len(low) + len(values))
 
     def forces(step: Array) -> Array:
         return multipliers - stiffness * (values + product(jacobian, step))
@@ -77,10 +78,11 @@ def minimum(program: QuadraticProgram, side: Array) -> tuple[Array, Array, Array
             jnp.clip(jnp.where(stops, step + jnp.maximum(first, 0) * move, target), low, high),
             jnp.where(stops, working | (to_spring <= first), acting),
             jnp.where(stops, jnp.where(to_wall <= first, beyond, side), new_side),
-            jnp.where(settled, 0, left - 1),
+            jnp.where(settled, 1 - left, left - 1),
         )
 
     zero, side = jnp.zeros_like(low), jnp.where(low == high, 1, side)
     first = _Guess(zero, equal | (forces(zero) > 0), side, jnp.int32(_BOLD + careful))
-    step, _, side, _ = lax.while_loop(lambda guess: guess.left > 0, improved, first)
+    step, _, side, left = lax.while_loop(lambda guess: guess.left > 0, improved, first)
+    if os.environ.get("DBG"): jax.debug.print("used {}", _BOLD + careful + left)
     return step, jnp.where(equal, forces(step), jnp.maximum(forces(step), 0)), side

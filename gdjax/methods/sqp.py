@@ -1,8 +1,7 @@
 """Sequential quadratic programming in a trust region: the method for constraints."""
 
-import os
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +10,21 @@ from jax import Array
 
 from gdjax.methods import qp
 from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, resolution, runaway
+from gdjax.methods.lagrangian import Curvature, Secant, no_curvature, updated
 from gdjax.methods.feasibility import allowance, violation
 from gdjax.methods.linalg import diagonal, dot, generic_direction, product, times
 from gdjax.methods.line_search import grown
 from gdjax.problem.objective import Constraints, Expansion, Need, Setup
 
-E = lambda k, v: float(os.environ.get(k, v))
-_FIRST_RADIUS = E("R0", 1 / 16)
+DESCENDING, RESTORING = (np.True_,), (np.False_,)  # see `SQP`
+_FIRST_RADIUS = 1 / 16  # units; and up to one for an infeasible start, which has no basin to keep
 _LEAST_GAIN, _POOR, _GOOD = 1e-4, 0.25, 0.75  # of the promised fall (Nocedal and Wright, 4.1)
 _STIFF = 3 / 8  # of the digits: by so many a constraint is stiffer than the cost
-_DAMPED = 0.2  # of the model's curvature along a step, which an update keeps (Powell, 1978)
-_PRICE = E("PRICE", 1.5)  # of a violation, in multipliers
+_PRICE = 1.2  # of a violation, in multipliers
 _INSIDE = 4  # last bits, by which steps aim inside an inequality
 _OVERSHOOT = 1.1  # of a correction, where the cost is not defined beyond the constraint
-_HOPELESS = 1e-7  # share of the violation that a step promises to remove
-_NUDGES = 2  # off a point at which the violation has no slope
-DESCENDING, RESTORING = (np.True_,), (np.False_,)  # see `SQP`
+_HOPELESS = 1e-5  # share of the squared violations, if a step promises to remove no more
+_NUDGES = 2  # off points where the violations have no slope, which may be their saddles
 
 
 class Local(NamedTuple):
@@ -37,44 +35,61 @@ class Local(NamedTuple):
     values: Array
     jacobian: Array
 
+    @property
+    def slopes(self) -> Array:
+        return jnp.max(jnp.abs(self.jacobian), axis=1)
+
+    @property
+    def per_slope(self) -> Array:
+        """What turns each row into a distance."""
+        return jnp.where((slopes := self.slopes) > 0, 1 / slopes, 0)
+
 
 class Merit(NamedTuple):
     """How the trial point is to be scored."""
 
-    seeking: Array  # the step cannot reach feasibility, so only the squared violations count
+    seeking: Array  # the step only seeks feasibility, so the squared violations alone count
     weights: Array
     promised: Array
 
-    def of(self, cost: Array, misses: Array) -> Array:
+    def of(self, cost: Array | float, misses: Array) -> Array:
         weighted = self.weights * misses
         return jnp.where(self.seeking, dot(weighted, weighted), cost + jnp.sum(weighted))
 
 
-class Sequence(NamedTuple):
-    local: Local  # at the accepted point
-    matrix: Array  # the Lagrangian's curvature
-    scaled: Array  # whether that has been learned
+class Proposal(NamedTuple):
+    move: Array
+    side: Array  # see qp.py
     multipliers: Array
     prices: Array
-    side: Array
-    radius: Array
-    move: Array  # to the trial point
     merit: Merit
+
+
+class Sequence(NamedTuple):
+    local: Local  # at the accepted point
+    curvature: Curvature
+    proposal: Proposal  # of the trial point
+    radius: Array
+    funnel: Array  # no step for the cost may stray further from the constraints
     corrected: Array  # the trial is a second one, corrected for the constraints' curvature
     nudges: Array  # so far; negative while the trial is one
 
 
+def _either(first: Array, one: object, other: object) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), one, other)
+
+
 @dataclass(frozen=True)
 class SQP(Method[Sequence]):
-    """Each step minimizes a quadratic model under the linearized constraints, inside a box.
+    """Sequential quadratic programming, for constraints.
 
-    The model's matrix is a damped BFGS estimate of the Lagrangian's Hessian (Powell, 1978), which
-    in a fit begins anew from J'WJ at each point. A step is scored by the cost plus the violations,
-    each priced by its multiplier, so nothing depends on a constraint's units. One that curved
-    constraints spoil is corrected once (Fletcher, 1982).
+    Each step minimizes a quadratic model under the linearized constraints, inside a box. It is
+    scored by the cost plus the violations, each priced by its multiplier (Powell, 1978), so that
+    nothing depends on a constraint's units. One that curved constraints spoil is corrected once
+    (Fletcher, 1982). Where the box holds no feasible step, only the violations count.
 
-    `Setup.method` holds a flag. Without it, the cost is ignored, and a run ends at a nearby
-    feasible point.
+    `Setup.method` holds a flag. Without it the cost is ignored, and a run ends at a feasible point
+    near its start.
     """
 
     equalities: int
@@ -95,158 +110,149 @@ class SQP(Method[Sequence]):
 
     def init(self, start: Array, setup: Setup) -> Sequence:
         zeros, each = jnp.zeros_like(start), jnp.zeros(self.rows, start.dtype)
-        zero, no = zeros[0], jnp.bool_(False)
-        local = Local(zero, zeros, each, each[:, None] + zeros)
-        learned = zeros[:, None] + zeros, no, each, each, zeros
-        trial = zeros, Merit(no, each, zero), no, jnp.int32(0)
-        return Sequence(local, *learned, zero + _FIRST_RADIUS, *trial)
+        zero, no = jnp.zeros((), start.dtype), jnp.bool_(False)
+        local = Local(zero, zeros, each, jnp.zeros((self.rows, start.size), start.dtype))
+        proposal = Proposal(zeros, zeros, each, each, Merit(no, each, zero))
+        return Sequence(local, no_curvature(start), proposal, zero, zero + jnp.inf, no, jnp.int32(0))
 
-    def _gain(self, tried: Local, change: Array, old: Sequence, at: Array) -> Array:
+    def _gain(self, tried: Local, secant: Secant, old: Sequence, at: Array) -> Array:
         """The share of the promised fall that the trial achieved."""
-        here, merit = old.local, old.merit
+        here, merit = old.local, old.proposal.merit
         before, after = (merit.of(p.cost, violation(p.values, self.equal)) for p in (here, tried))
         terms = jnp.abs(here.cost) + dot(merit.weights, product(jnp.abs(here.jacobian), at))
         noise = COST_ROUNDING * jnp.finfo(at.dtype).eps * terms
         # Where rounding hides the fall, the Lagrangian's slopes decide.
         hidden = ~merit.seeking & (jnp.maximum(jnp.abs(before - after), merit.promised) <= noise)
-        bend = dot(old.move, change) / dot(old.move, times(old.matrix, old.move))
-        by_slopes = jnp.where(bend > 0, 2 - bend, 0)
+        by_slopes = jnp.where(secant.met > 0, 2 - secant.met / secant.expected, 0)
         by_merit = jnp.where(merit.promised > 0, (before - after) / merit.promised, 0)
-        return jnp.nan_to_num(jnp.where(hidden, by_slopes, by_merit))
+        return jnp.where(hidden, by_slopes, by_merit)
 
-    def _learned(self, matrix: Array, move: Array, change: Array, use: Array) -> Array:
-        pulled = times(matrix, move)
-        expected, met = dot(move, pulled), dot(move, change)
-        use &= expected > 0
-        share = jnp.where(met < _DAMPED * expected, (1 - _DAMPED) / (1 - met / expected), 1)
-        change = share * change + (1 - share) * pulled
-        gained = jnp.where(use, change / jnp.sqrt(dot(move, change)), 0)
-        lost = jnp.where(use, pulled / jnp.sqrt(expected), 0)
-        return matrix + gained[:, None] * gained - lost[:, None] * lost
+    def _is_spoiled(self, tried: Local, bent: Array, merit: Merit, lost: Array) -> Array:
+        """Whether a step failed because the constraints had `bent` away from it."""
+        worse = violation(tried.values, self.equal) - violation(tried.values - bent, self.equal)
+        costly = dot(merit.weights, worse) > (1 - _GOOD) * merit.promised
+        return ~merit.seeking & (costly | (lost & jnp.any(worse > 0)))
+
+    def _proposal(
+        self,
+        model: Local,
+        matrix: Array,
+        old: Proposal,
+        x: Array,
+        radius: Array,
+        hardness: Array,
+        for_cost: Array,
+        setup: Setup,
+    ) -> Proposal:
+        """`hardness` is a curvature for each parameter, beside which the constraints are stiff."""
+        eps, equal, factor = jnp.finfo(x.dtype).eps, self.equal, model.per_slope
+        per_unit = jnp.where(setup.unit > 0, 1 / setup.unit, 0)
+        values, jacobian = model.values * factor, model.jacobian * factor[:, None]
+        rounding = _INSIDE * eps * product(jnp.abs(jacobian), jnp.abs(x) * per_unit)
+        stiffness = jnp.where(factor > 0, eps**-_STIFF / product(jacobian**2, 1 / hardness), 0)
+        low, high = (jnp.where(per_unit > 0, (side - x) * per_unit, 0) for side in setup[1:3])
+        program = qp.QuadraticProgram(
+            *(model.gradient, matrix, values - jnp.where(equal, 0, rounding), jacobian, equal),
+            *(stiffness, old.multipliers * model.slopes * for_cost),
+            *(jnp.maximum(low, -radius), jnp.minimum(high, radius)),
+        )
+        move, forces, side = qp.minimum(program, old.side)
+        left = violation(values + product(jacobian, move), equal)
+        seeking = ~for_cost | jnp.any(left > eps ** (_STIFF / 2) * radius + 16 * rounding)
+        multipliers = jnp.where(seeking, old.multipliers, forces * factor)
+        prices = _PRICE * jnp.abs(multipliers)
+        prices = jnp.maximum(prices, (old.prices + prices) / 2)
+        even = jnp.where(factor > 0, factor * jnp.sqrt(stiffness / jnp.max(stiffness)), 0)
+        merit = Merit(seeking, jnp.where(seeking, even, prices), radius)
+        after = merit.of(dot(move, model.gradient + times(matrix, move) / 2), left * model.slopes)
+        merit = merit._replace(promised=merit.of(0, violation(model.values, equal)) - after)
+        return Proposal(move, side, multipliers, prices, merit)
 
     def step(self, found: Expansion, run: Run, old: Sequence, setup: Setup) -> tuple[Run, Sequence]:
         assert found.values is not None and found.jacobian is not None
-        [descends], unit, equal = setup.method, setup.unit, self.equal
+        [descends], unit, last = setup.method, setup.unit, old.proposal
         eps, movable = jnp.finfo(unit.dtype).eps, (setup.low < setup.high) & (unit > 0)
-        per_unit = jnp.where(unit > 0, 1 / unit, 0)
+        per_unit, fresh, nudged = jnp.where(unit > 0, 1 / unit, 0), run.steps < 0, old.nudges < 0
         gradient, jacobian = (jnp.where(movable, v, 0) for v in (found.gradient, found.jacobian))
         tried = Local(found.cost, gradient, found.values, jacobian)
-        fresh, nudged = run.steps < 0, old.nudges < 0
-        change = gradient - old.local.gradient
-        change -= product((jacobian - old.local.jacobian).T, old.multipliers)
-        gain = self._gain(tried, change, old, jnp.abs(run.x) * per_unit)
-        had_cost = descends & jnp.isfinite(old.local.cost)
-        defined = jnp.isfinite(jnp.sum(tried.values))
-        lost = had_cost & ~(tried.cost < jnp.inf)
-        gain = jnp.where(defined & ~lost, gain, 0)
-        accept = fresh | (gain > _LEAST_GAIN) | (nudged & defined & ~lost)
-        x = jnp.where(accept, run.trial, run.x)
-        here = jax.tree.map(lambda new, kept: jnp.where(accept, new, kept), tried, old.local)
-        usable = descends & jnp.isfinite(here.cost)
-        gradient = jnp.where(usable, here.gradient, 0)
 
-        bent = tried.values - old.local.values - product(old.local.jacobian, old.move)
-        linear = violation(tried.values - bent, equal)
-        worse = violation(tried.values, equal) - linear
-        spoiled = dot(old.merit.weights, worse) > (1 - _GOOD) * old.merit.promised
-        spoiled = (spoiled | (lost & jnp.any(worse > 0))) & ~old.merit.seeking
-        correct = ~accept & ~old.corrected & defined & spoiled
-        used = jnp.max(jnp.abs(old.move))
+        # Score the trial.
+        change = gradient - old.local.gradient
+        change -= product((jacobian - old.local.jacobian).T, last.multipliers)
+        secant = Secant.of(old.curvature, last.move, change)
+        had_cost, defined = descends & jnp.isfinite(old.local.cost), jnp.isfinite(tried.values.sum())
+        lost = had_cost & ~(tried.cost < jnp.inf)
+        astray = jnp.max(violation(tried.values, self.equal) * tried.per_slope)
+        allowed = defined & ~lost & (last.merit.seeking | (astray <= old.funnel))
+        gain = self._gain(tried, secant, old, jnp.abs(run.x) * per_unit)
+        gain = jnp.where(allowed & (gain > 0), gain, 0)
+        accept = fresh | (gain > _LEAST_GAIN) | (nudged & defined & ~lost)
+        x, here = _either(accept, (run.trial, tried), (run.x, old.local))
+        bent = tried.values - old.local.values - product(old.local.jacobian, last.move)
+        correct = ~accept & ~old.corrected & defined & self._is_spoiled(tried, bent, last.merit, lost)
+        used, misses = jnp.max(jnp.abs(last.move)), violation(here.values, self.equal)
         radius = jnp.maximum(old.radius, jnp.where(gain > _GOOD, grown(used), 0))
         radius = jnp.where(gain < _POOR, jnp.where(accept, used / 2, used / 4), radius)
-        radius = jnp.where(fresh | nudged, _FIRST_RADIUS, jnp.where(correct, old.radius, radius))
+        first = jnp.clip(2 * jnp.max(misses * here.per_slope), _FIRST_RADIUS, 1)
+        radius = jnp.where(fresh | nudged, first, jnp.where(correct, old.radius, radius))
 
-        secant = ~fresh & had_cost & ~nudged & ~old.merit.seeking
-        secant &= jnp.isfinite(dot(change, change)) & (accept | (E("REJ", 0) > 0))
-        steepest = jnp.max(jnp.abs(gradient)) / radius
-        identity = jnp.eye(x.size, dtype=x.dtype)
-        if found.matrix is None:
-            met, length = dot(old.move, change), dot(old.move, old.move)
-            seed = jnp.where(secant & (met > 0), met / length, steepest * E("SEED", 1))
-            shrink = jnp.clip(met / dot(old.move, times(old.matrix, old.move)), E("SHRINK", 0.5), 1)
-            kept = old.matrix * jnp.where(secant & (met > 0), shrink, 1)
-            matrix = jnp.where(old.scaled, kept, identity * seed)
-        else:
-            matrix = jnp.where(accept, found.matrix, old.matrix)
-        matrix = self._learned(matrix, old.move, change, secant)
-        scaled = old.scaled | (secant & (dot(old.move, change) > 0))
-        blank = ~usable | ~(jnp.max(diagonal(matrix)) > 0)
-        matrix = jnp.where(blank, identity * jnp.where(steepest > 0, steepest, 1), matrix)
-
-        norm = jnp.max(jnp.abs(here.jacobian), axis=1)
-        factor = jnp.where(norm > 0, 1 / norm, 0)
-        jacobian, at = here.jacobian * factor[:, None], jnp.abs(x) * per_unit
-        values = here.values + jnp.where(correct, bent * jnp.where(lost, _OVERSHOOT, 1), 0)
-        values *= factor
-        aimed = values - jnp.where(equal, 0, _INSIDE * eps * product(jnp.abs(jacobian), at))
-        own = diagonal(matrix) + steepest
-        give = product(jacobian**2, 1 / jnp.maximum(own, eps * jnp.max(own)))
-        stiffness = jnp.where(norm > 0, eps**-_STIFF / give, 0)
-        low = jnp.maximum((setup.low - x) * per_unit, -radius)
-        high = jnp.minimum((setup.high - x) * per_unit, radius)
-        program = qp.QuadraticProgram(
-            gradient,
-            matrix,
-            aimed,
-            jacobian,
-            equal,
-            stiffness,
-            old.multipliers * norm,
-            jnp.where(movable, low, 0),
-            jnp.where(movable, high, 0),
-        )
-        move, forces, side = qp.minimum(program, old.side)
-
-        misses = violation(here.values, equal)
+        # Learn from it. A parameter that a bound holds takes no part in the constraints' stiffness.
+        usable, sought = descends & jnp.isfinite(here.cost), last.merit.seeking
         feasible = jnp.all(misses <= allowance(here.jacobian, x, unit))
-        left = violation(values + product(jacobian, move), equal)
-        seeking = ~usable | jnp.any(left > eps ** (_STIFF / 2) * radius + 64 * eps * jnp.max(at))
-        multipliers = jnp.where(seeking, old.multipliers * usable, forces * factor)
-        price = _PRICE * jnp.abs(multipliers)
-        prices = jnp.maximum(price, (old.prices + price) / 2)
-        weights = jnp.where(seeking, factor * jnp.sqrt(stiffness / jnp.max(stiffness)), prices)
-        merit = Merit(seeking, jnp.nan_to_num(weights), old.merit.promised)
-        now = merit.of(0 * radius, misses)
-        promised = now - merit.of(dot(move, gradient + times(matrix, move) / 2), left * norm)
-        merit = jax.tree.map(
-            lambda kept, new: jnp.where(correct, kept, new),
-            old.merit,
-            merit._replace(promised=promised),
-        )
+        walled = ~sought & jnp.where(last.side < 0, x == setup.low, (last.side > 0) & (x == setup.high))
+        gradient, pull = jnp.where(usable, here.gradient, 0), last.multipliers * here.slopes
+        steepest = jnp.max(jnp.abs(gradient) * jnp.where(walled, eps**_STIFF, 1))
+        steepest = jnp.maximum(steepest, jnp.max(jnp.abs(pull)) * usable) / radius
+        steepest = jnp.where(steepest > 0, steepest, 0)
+        tells = ~fresh & had_cost & ~nudged & ~sought & (accept | ((secant.met > 0) & ~correct))
+        given = None if found.matrix is None else jnp.where(accept, found.matrix, old.curvature.matrix)
+        curvature = updated(old.curvature, secant, tells, used < 0.99 * old.radius, steepest, given)
 
-        size, length = resolution(at, 1, self.floor), jnp.max(jnp.abs(move))
-        rounding = 2 * _INSIDE * eps * (at + jnp.minimum(jnp.max(size), 1))
-        small = jnp.all(jnp.abs(move) <= jnp.maximum(setup.tol * size, rounding))
+        # Propose the next. Moves for the cost must not keep spoiling those for feasibility.
+        for_cost = usable & ~(sought & (gain < _GOOD) & ~feasible & ~nudged)
+        plain = jnp.eye(x.size, dtype=x.dtype) * jnp.where(steepest > 0, steepest, 1)
+        known = for_cost & (jnp.max(diagonal(curvature.matrix)) > 0)
+        matrix = jnp.where(known, curvature.matrix, plain)
+        hardness = diagonal(matrix) + steepest
+        hardness = jnp.maximum(hardness, eps * jnp.max(hardness))
+        hardness *= jnp.where(walled, eps ** (-2 * _STIFF), 1)
+        values = here.values + jnp.where(correct, bent * jnp.where(lost, _OVERSHOOT, 1), 0)
+        model = Local(here.cost, jnp.where(for_cost, gradient, 0), values, here.jacobian)
+        new = self._proposal(model, matrix, last, x, radius, hardness, for_cost, setup)
+        new = new._replace(merit=_either(correct, last.merit, new.merit))
+        relapse = accept & ~fresh & ~sought & new.merit.seeking & ~feasible
+        funnel = jnp.where(relapse, jnp.maximum(astray, eps**0.25) / 2, old.funnel)
+
+        # See whether the run has ended.
+        at, length = jnp.abs(x) * per_unit, jnp.max(jnp.abs(new.move))
+        size = resolution(at, 1, self.floor)
+        rounding = 2 * _INSIDE * eps * (at + jnp.max(size))
+        small = jnp.all(jnp.abs(new.move) <= jnp.maximum(setup.tol * size, rounding))
         met = self.meets_tolerance(x - run.x, small & (length < radius), setup)
         met &= feasible & ~correct & ((accept & ~fresh) | (setup.step_tol is None))
-        stuck = jnp.all(radius <= rounding) | ~jnp.isfinite(length)
-        hopeless = seeking & ~(promised > _HOPELESS * now) & ((length < radius) | (gain < _GOOD))
-        hopeless &= ~fresh | (length < radius)
-        stuck |= ~feasible & ~correct & (hopeless | jnp.any((norm == 0) & (misses > 0)) & small)
+        hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
+        hopeless &= new.merit.seeking & ((length < radius) | (~fresh & (gain < _GOOD)))
+        hopeless |= small & jnp.any((here.slopes == 0) & (misses > 0))
+        stuck = jnp.all(radius <= 16 * rounding) | ~jnp.isfinite(length)
+        stuck |= hopeless & ~feasible & ~correct
         nudges = jnp.abs(old.nudges)
         nudge = stuck & ~feasible & descends & (nudges < _NUDGES)
-        aside = generic_direction(x.size).astype(x.dtype) * (_FIRST_RADIUS * (1 - 2 * nudges))
-        move = jnp.where(nudge, jnp.where(movable, aside, 0), move)
-        on_bound = jnp.where(side < 0, low > -radius, (side > 0) & (high < radius))
-        trial = jnp.where(side < 0, setup.low, setup.high)
-        trial = jnp.where(on_bound & movable & ~nudge, trial, x + move * unit)
-        trial = jnp.clip(trial, setup.low, setup.high)
-
         sound = jnp.isfinite(jnp.sum(gradient) + jnp.sum(jnp.sum(here.jacobian, axis=0)))
-        steps = run.steps + accept
+        steps, undefined = run.steps + accept, fresh & ~defined
         status = first_true(
-            (
-                (fresh & ~defined) | (descends & ~usable & feasible & (fresh | small)),
-                Stop.NON_FINITE,
-            ),
-            (runaway(x, setup) | (descends & feasible & (here.cost == -jnp.inf)), Stop.DIVERGED),
+            (undefined | (descends & ~usable & feasible & (fresh | small)), Stop.NON_FINITE),
+            (descends & (runaway(x, setup) | (feasible & (here.cost == -jnp.inf))), Stop.DIVERGED),
             (~sound, Stop.NO_GRADIENT),
             (met, Stop.CONVERGED),
             (stuck & ~nudge, Stop.STALLED),
             (steps >= setup.max_steps, Stop.MAX_STEPS),
         )
-        trial = jnp.where(status == Stop.RUNNING, trial, x)
-        run = Run(x, jnp.where(fresh & ~defined, jnp.nan, here.cost), trial, steps, status)
-        learned = matrix, scaled & ~blank, multipliers, prices, side, radius
-        nudges = jnp.where(nudge, -nudges - 1, nudges)
-        return run, Sequence(here, *learned, (trial - x) * per_unit, merit, correct, nudges)
+
+        aside = generic_direction(x.size).astype(x.dtype) * (_FIRST_RADIUS * (1 - 2 * nudges))
+        wall = jnp.where(new.side < 0, setup.low, setup.high)
+        on_wall = (new.side != 0) & movable & (jnp.abs(wall - x) * per_unit < radius)
+        trial = jnp.where(nudge, x + aside * unit, jnp.where(on_wall, wall, x + new.move * unit))
+        trial = jnp.where(status == Stop.RUNNING, self.project(trial, setup), x)
+        run = Run(x, jnp.where(undefined, jnp.nan, here.cost), trial, steps, status)
+        new, nudges = new._replace(move=(trial - x) * per_unit), jnp.where(nudge, -nudges - 1, nudges)
+        return run, Sequence(here, curvature, new, radius, funnel, correct, nudges)

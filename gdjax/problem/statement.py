@@ -54,7 +54,7 @@ class Statement:
             elif np.any(own):
                 entries = np.argwhere(own)[:_MOST_SHOWN].tolist()
                 places = [str([labels[at[0]], *at[1:]] if labels else at) for at in entries]
-                found.append(f"{text} at {' '.join(places)}{' ...' * (own.sum() > _MOST_SHOWN)}")
+                found.append(f"{text} at {' '.join(places)}{' ...' * int(own.sum() > _MOST_SHOWN)}")
         return found
 
     def named(self, flags: np.ndarray) -> str:

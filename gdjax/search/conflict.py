@@ -11,7 +11,7 @@ from gdjax.search.findings import Conflicts, Findings
 from gdjax.search.runner import Runner
 
 _MOST_COMPARED = 1024  # ends of a cell
-_NOTABLE = 1e-3  # of the greatest miss or pull; less is what the descent left undone
+_NOTABLE = 1e-2  # of the greatest miss or pull; less is what the descent left undone
 
 
 def conflicts(findings: Findings, runner: Runner, region: Region) -> Conflicts:

@@ -126,12 +126,16 @@ class Runner(Generic[Cost]):
 
     def _mark_infeasible(self, ends: Ends, unit: np.ndarray, cell: np.ndarray) -> None:
         """Such an end has an infinite cost, so that it ranks below all others wherever it goes."""
-        if (rows := np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))).size:
-            rows = rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]
-            ends.cost[rows] = np.inf
-            ends.status[rows[np.isin(ends.status[rows], (Stop.STALLED, Stop.DIVERGED))]] = (
-                Stop.INFEASIBLE
-            )
+        rows = np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))
+        if not rows.size or not (rows := rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]).size:
+            return
+        ends.cost[rows], status = np.inf, ends.status[rows]
+        # Long steps leave curved constraints behind, so such a run may have followed them well.
+        hasty = (status == Stop.DIVERGED) | ((status == Stop.MAX_STEPS) & self.scouting)
+        if (some := rows[hasty]).size:
+            ends.x[some], ends.cost[some] = self.landed(ends.x[some], unit[some], cell[some])
+        lost = np.isin(status, (Stop.STALLED, Stop.DIVERGED)) & ~(ends.cost[rows] < np.inf)
+        ends.status[rows[lost]] = Stop.INFEASIBLE
 
     def landed(
         self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray
@@ -146,7 +150,7 @@ class Runner(Generic[Cost]):
         exact = self.given(
             tol=np.zeros((), self.objective.dtype), step_tol=None, method=RESTORING, **limits
         )
-        quiet = replace(exact, hardware=replace(self.hardware, progress=Progress()))
+        quiet = replace(exact, hardware=replace(self.hardware, progress=Progress()), scouting=False)
         ends = quiet.descend(flat, unit, np.repeat(cell, len(flat) // len(cell)))
         return ends.x.reshape(points.shape), ends.cost.reshape(points.shape[:-1])
 

@@ -1,0 +1,61 @@
+"""The curvature of a Lagrangian, learned from its slopes and kept positive definite.
+
+    B <- B + r r'/s'r - B s s'B / s'B s
+
+for a step s. r is the change of the slope, mixed with B s where it shows too little curvature
+(Powell, 1978). In a fit, B begins anew from J'WJ at each point.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from gdjax.methods.linalg import diagonal, dot, times
+
+_KEPT = 0.2  # of the curvature along a step, at the least
+_MOST_EASED = 0.5  # all of B in one step, as in `BFGS`
+
+
+class Curvature(NamedTuple):
+    matrix: Array
+    scaled: Array  # until some curvature has been met, it is a multiple of the identity
+
+
+class Secant(NamedTuple):
+    step: Array
+    change: Array
+    pulled: Array  # the change that was expected
+    met: Array  # the curvature along the step
+    expected: Array
+
+    @classmethod
+    def of(cls, known: Curvature, step: Array, change: Array) -> "Secant":
+        pulled = times(known.matrix, step)
+        return cls(step, change, pulled, dot(step, change), dot(step, pulled))
+
+
+def no_curvature(start: Array) -> Curvature:
+    return Curvature(jnp.zeros((start.size, start.size), start.dtype), jnp.bool_(False))
+
+
+def updated(
+    known: Curvature, secant: Secant, use: Array, timid: Array, first: Array, given: Array | None
+) -> Curvature:
+    """A `timid` step was cut short by B itself. If in vain, all of B is likely too stiff."""
+    step, change, _, met, expected = secant
+    use &= jnp.isfinite(dot(change, change))
+    curved = use & (met > jnp.finfo(met.dtype).eps ** 0.5 * expected)
+    if (matrix := given) is None:
+        eased = jnp.where(curved & timid, jnp.clip(met / expected, _MOST_EASED, 1), 1)
+        seed = jnp.where(use, jnp.max(diagonal(known.matrix)) * jnp.where(timid, _KEPT, 1), first)
+        seed = jnp.where(curved, met / dot(step, step), seed)
+        identity = jnp.eye(step.size, dtype=step.dtype)
+        matrix = jnp.where(known.scaled, known.matrix * eased, identity * seed)
+    expected = dot(step, pulled := times(matrix, step))
+    use &= expected > 0
+    share = jnp.where(met < _KEPT * expected, (1 - _KEPT) / (1 - met / expected), 1)
+    change = jnp.where(met > 0, share * change + (1 - share) * pulled, _KEPT * pulled)
+    gained = jnp.where(use, change / jnp.sqrt(dot(step, change)), 0)
+    lost = jnp.where(use, pulled / jnp.sqrt(expected), 0)
+    return Curvature(matrix + gained[:, None] * gained - lost[:, None] * lost, known.scaled | curved)
