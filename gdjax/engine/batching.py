@@ -17,18 +17,21 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from gdjax.engine.trigonometry import VECTORIZED
-from gdjax.problem.jaxprs import bind
+from gdjax.problem.jaxprs import bind, equations
 from gdjax.problem.primitives import names
 
 _ALWAYS_STORED = names("div exp log sqrt pow tanh")  # by XLA itself
 _ELEMENTWISE = _ALWAYS_STORED | names(
     "add add_any sub mul neg abs max min select_n integer_pow and or not lt le gt ge eq ne "
-    "is_finite convert_element_type square sin cos"
+    "is_finite convert_element_type square sin cos sign"
 )
 _FOLDS = {"reduce_sum": lax.add, "reduce_max": lax.max, "reduce_min": lax.min}
 _FOLDS |= {"reduce_and": lax.bitwise_and, "reduce_or": lax.bitwise_or}
 _ALONG_AXES = names("slice squeeze concatenate stack split unstack")
 _INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # derivatives are taken by now
+_PLAIN = (
+    _ELEMENTWISE | _ALONG_AXES | {*_FOLDS, *_INLINED} | names("broadcast_in_dim transpose iota")
+)
 _LONGEST_FOLD = 32  # shorter reductions are written out, so that they too run across lanes
 _WORTH_STORING = 12  # operations an element
 
@@ -59,6 +62,12 @@ def _across(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[Array]:
         return bind(equation, [widen(v, range(jnp.ndim(v.array) - v.varies)) for v in given])
     if name == "broadcast_in_dim":
         return [widen(given[0], equation.params["broadcast_dimensions"])]
+    if name == "transpose":
+        return [
+            lax.transpose(
+                given[0].array, (*equation.params["permutation"], given[0].array.ndim - 1)
+            )
+        ]
     if name in _ALONG_AXES:
         whole = [_in_every_lane(value, lanes) for value in given]
         if name == "slice":
@@ -91,6 +100,35 @@ def _work(equation: JaxprEqn, given: list[_Value]) -> int:
     return int(work * shrunk)
 
 
+def _is_plain_loop(equation: JaxprEqn) -> bool:
+    """Whether it is a loop of arithmetic alone, whose counters then gain nothing by being shared."""
+    if equation.primitive.name != "while":
+        return False
+    inside = {one.primitive.name for one in equations(equation.params["body_jaxpr"].jaxpr)}
+    return inside <= _PLAIN
+
+
+def _looped(equation: JaxprEqn, given: list[_Value], lanes: int) -> list[_Value]:
+    """Until every lane is done. One that is keeps its values."""
+    settings = equation.params
+    first, second = settings["cond_nconsts"], settings["cond_nconsts"] + settings["body_nconsts"]
+
+    def applied(name: str, consts: list[_Value], arrays: list[Array]) -> list[Array]:
+        inputs = [*(v._replace(work=0) for v in consts), *(_Value(a, True) for a in arrays)]
+        return [_in_every_lane(v, lanes) for v in _evaluate(settings[name], inputs, lanes)]
+
+    def with_flags(arrays: list[Array]) -> tuple[Array, list[Array]]:
+        return applied("cond_jaxpr", given[:first], arrays)[0], arrays
+
+    def body(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        going, old = state
+        pairs = zip(applied("body_jaxpr", given[first:second], old), old, strict=True)
+        return with_flags([lax.select(jnp.broadcast_to(going, a.shape), a, b) for a, b in pairs])
+
+    start = with_flags([_in_every_lane(value, lanes) for value in given[second:]])
+    return [_Value(array, True) for array in lax.while_loop(lambda s: s[0].any(), body, start)[1]]
+
+
 def _evaluate(closed: ClosedJaxpr, inputs: list[_Value], lanes: int) -> list[_Value]:
     jaxpr: Jaxpr = closed.jaxpr
     inputs = [*(_Value(const, False) for const in closed.consts), *inputs]
@@ -111,6 +149,8 @@ def _evaluate(closed: ClosedJaxpr, inputs: list[_Value], lanes: int) -> list[_Va
             results = [_Value(r, False) for r in bind(equation, [v.array for v in given])]
         elif (inner := _INLINED.get(equation.primitive.name)) is not None:
             results = _evaluate(equation.params[inner], given, lanes)
+        elif _is_plain_loop(equation):
+            results = _looped(equation, given, lanes)
         else:
             work = _work(equation, given)
             results = [_Value(array, True, work) for array in _across(equation, given, lanes)]

@@ -58,4 +58,6 @@ def updated(
     change = jnp.where(met > 0, share * change + (1 - share) * pulled, _KEPT * pulled)
     gained = jnp.where(use, change / jnp.sqrt(dot(step, change)), 0)
     lost = jnp.where(use, pulled / jnp.sqrt(expected), 0)
-    return Curvature(matrix + gained[:, None] * gained - lost[:, None] * lost, known.scaled | curved)
+    return Curvature(
+        matrix + gained[:, None] * gained - lost[:, None] * lost, known.scaled | curved
+    )

@@ -9,13 +9,13 @@ cannot all be met are met by least squares.
 
 from typing import NamedTuple
 
-import os, jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from gdjax.methods.linalg import crossed, diagonal, product, restrict, solve, times
 
-_BOLD = 12  # iterations that change any number of constraints; nearly all programs need fewer
+_BOLD = 8  # iterations, if there are so many times more parameters than constraints
+_ITERATIONS = 10  # for each parameter and constraint; a linear program takes about two
 _ROUNDING = 8  # last bits
 
 
@@ -41,11 +41,11 @@ class _Guess(NamedTuple):
 def minimum(program: QuadraticProgram, side: Array) -> tuple[Array, Array, Array]:
     """The step, its multipliers, and its sides, from a guess of those.
 
-    Each iteration solves for a guess of what acts, and takes the next guess from the answer
-    (Hintermüller, Ito and Kunisch, 2002). That can cycle, so later ones stop at the first obstacle.
+    Each iteration solves for a guess of what acts, and goes as far as the first obstacle. Where
+    those are mostly bounds, the first few pass them all (Hintermüller, Ito and Kunisch, 2002).
     """
     gradient, matrix, values, jacobian, equal, stiffness, multipliers, low, high = program
-    rounding, careful = _ROUNDING * jnp.finfo(low.dtype).eps, int(os.environ.get("CAP", 10)) * (len(low) + len(values))
+    rounding, careful = _ROUNDING * jnp.finfo(low.dtype).eps, _ITERATIONS * (len(low) + len(values))
 
     def forces(step: Array) -> Array:
         return multipliers - stiffness * (values + product(jacobian, step))
@@ -78,11 +78,11 @@ def minimum(program: QuadraticProgram, side: Array) -> tuple[Array, Array, Array
             jnp.clip(jnp.where(stops, step + jnp.maximum(first, 0) * move, target), low, high),
             jnp.where(stops, working | (to_spring <= first), acting),
             jnp.where(stops, jnp.where(to_wall <= first, beyond, side), new_side),
-            jnp.where(settled, 1 - left, left - 1),
+            jnp.where(settled, 0, left - 1),
         )
 
+    bold = _BOLD * (_BOLD * len(values) <= len(low))
     zero, side = jnp.zeros_like(low), jnp.where(low == high, 1, side)
-    first = _Guess(zero, equal | (forces(zero) > 0), side, jnp.int32(_BOLD + careful))
-    step, _, side, left = lax.while_loop(lambda guess: guess.left > 0, improved, first)
-    if os.environ.get("DBG"): jax.debug.print("used {}", _BOLD + careful + left)
+    first = _Guess(zero, equal | (forces(zero) > 0), side, jnp.int32(bold + careful))
+    step, _, side, _ = lax.while_loop(lambda guess: guess.left > 0, improved, first)
     return step, jnp.where(equal, forces(step), jnp.maximum(forces(step), 0)), side

@@ -10,8 +10,8 @@ from jax import Array
 
 from gdjax.methods import qp
 from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, resolution, runaway
-from gdjax.methods.lagrangian import Curvature, Secant, no_curvature, updated
 from gdjax.methods.feasibility import allowance, violation
+from gdjax.methods.lagrangian import Curvature, Secant, no_curvature, updated
 from gdjax.methods.linalg import diagonal, dot, generic_direction, product, times
 from gdjax.methods.line_search import grown
 from gdjax.problem.objective import Constraints, Expansion, Need, Setup
@@ -113,7 +113,9 @@ class SQP(Method[Sequence]):
         zero, no = jnp.zeros((), start.dtype), jnp.bool_(False)
         local = Local(zero, zeros, each, jnp.zeros((self.rows, start.size), start.dtype))
         proposal = Proposal(zeros, zeros, each, each, Merit(no, each, zero))
-        return Sequence(local, no_curvature(start), proposal, zero, zero + jnp.inf, no, jnp.int32(0))
+        return Sequence(
+            local, no_curvature(start), proposal, zero, zero + jnp.inf, no, jnp.int32(0)
+        )
 
     def _gain(self, tried: Local, secant: Secant, old: Sequence, at: Array) -> Array:
         """The share of the promised fall that the trial achieved."""
@@ -180,17 +182,25 @@ class SQP(Method[Sequence]):
         change = gradient - old.local.gradient
         change -= product((jacobian - old.local.jacobian).T, last.multipliers)
         secant = Secant.of(old.curvature, last.move, change)
-        had_cost, defined = descends & jnp.isfinite(old.local.cost), jnp.isfinite(tried.values.sum())
+        had_cost, defined = (
+            descends & jnp.isfinite(old.local.cost),
+            jnp.isfinite(tried.values.sum()),
+        )
         lost = had_cost & ~(tried.cost < jnp.inf)
+        used = jnp.max(jnp.abs(last.move))
         astray = jnp.max(violation(tried.values, self.equal) * tried.per_slope)
-        allowed = defined & ~lost & (last.merit.seeking | (astray <= old.funnel))
+        allowed = (
+            defined & ~lost & (last.merit.seeking | (astray <= jnp.maximum(old.funnel, used / 8)))
+        )
         gain = self._gain(tried, secant, old, jnp.abs(run.x) * per_unit)
         gain = jnp.where(allowed & (gain > 0), gain, 0)
         accept = fresh | (gain > _LEAST_GAIN) | (nudged & defined & ~lost)
         x, here = _either(accept, (run.trial, tried), (run.x, old.local))
         bent = tried.values - old.local.values - product(old.local.jacobian, last.move)
-        correct = ~accept & ~old.corrected & defined & self._is_spoiled(tried, bent, last.merit, lost)
-        used, misses = jnp.max(jnp.abs(last.move)), violation(here.values, self.equal)
+        correct = (
+            ~accept & ~old.corrected & defined & self._is_spoiled(tried, bent, last.merit, lost)
+        )
+        misses = violation(here.values, self.equal)
         radius = jnp.maximum(old.radius, jnp.where(gain > _GOOD, grown(used), 0))
         radius = jnp.where(gain < _POOR, jnp.where(accept, used / 2, used / 4), radius)
         first = jnp.clip(2 * jnp.max(misses * here.per_slope), _FIRST_RADIUS, 1)
@@ -199,13 +209,17 @@ class SQP(Method[Sequence]):
         # Learn from it. A parameter that a bound holds takes no part in the constraints' stiffness.
         usable, sought = descends & jnp.isfinite(here.cost), last.merit.seeking
         feasible = jnp.all(misses <= allowance(here.jacobian, x, unit))
-        walled = ~sought & jnp.where(last.side < 0, x == setup.low, (last.side > 0) & (x == setup.high))
+        walled = ~sought & jnp.where(
+            last.side < 0, x == setup.low, (last.side > 0) & (x == setup.high)
+        )
         gradient, pull = jnp.where(usable, here.gradient, 0), last.multipliers * here.slopes
         steepest = jnp.max(jnp.abs(gradient) * jnp.where(walled, eps**_STIFF, 1))
         steepest = jnp.maximum(steepest, jnp.max(jnp.abs(pull)) * usable) / radius
         steepest = jnp.where(steepest > 0, steepest, 0)
         tells = ~fresh & had_cost & ~nudged & ~sought & (accept | ((secant.met > 0) & ~correct))
-        given = None if found.matrix is None else jnp.where(accept, found.matrix, old.curvature.matrix)
+        given = (
+            None if found.matrix is None else jnp.where(accept, found.matrix, old.curvature.matrix)
+        )
         curvature = updated(old.curvature, secant, tells, used < 0.99 * old.radius, steepest, given)
 
         # Propose the next. Moves for the cost must not keep spoiling those for feasibility.
@@ -221,7 +235,7 @@ class SQP(Method[Sequence]):
         new = self._proposal(model, matrix, last, x, radius, hardness, for_cost, setup)
         new = new._replace(merit=_either(correct, last.merit, new.merit))
         relapse = accept & ~fresh & ~sought & new.merit.seeking & ~feasible
-        funnel = jnp.where(relapse, jnp.maximum(astray, eps**0.25) / 2, old.funnel)
+        funnel = jnp.where(relapse, astray / 2, old.funnel)
 
         # See whether the run has ended.
         at, length = jnp.abs(x) * per_unit, jnp.max(jnp.abs(new.move))
@@ -254,5 +268,8 @@ class SQP(Method[Sequence]):
         trial = jnp.where(nudge, x + aside * unit, jnp.where(on_wall, wall, x + new.move * unit))
         trial = jnp.where(status == Stop.RUNNING, self.project(trial, setup), x)
         run = Run(x, jnp.where(undefined, jnp.nan, here.cost), trial, steps, status)
-        new, nudges = new._replace(move=(trial - x) * per_unit), jnp.where(nudge, -nudges - 1, nudges)
+        new, nudges = (
+            new._replace(move=(trial - x) * per_unit),
+            jnp.where(nudge, -nudges - 1, nudges),
+        )
         return run, Sequence(here, curvature, new, radius, funnel, correct, nudges)

@@ -127,7 +127,10 @@ class Runner(Generic[Cost]):
     def _mark_infeasible(self, ends: Ends, unit: np.ndarray, cell: np.ndarray) -> None:
         """Such an end has an infinite cost, so that it ranks below all others wherever it goes."""
         rows = np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))
-        if not rows.size or not (rows := rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]).size:
+        if (
+            not rows.size
+            or not (rows := rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]).size
+        ):
             return
         ends.cost[rows], status = np.inf, ends.status[rows]
         # Long steps leave curved constraints behind, so such a run may have followed them well.
