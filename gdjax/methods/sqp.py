@@ -23,6 +23,8 @@ _STIFF = 3 / 8  # of the digits: by so many a constraint is stiffer than the cos
 _PRICE = 1.2  # of a violation, in multipliers
 _INSIDE = 4  # last bits, by which steps aim inside an inequality
 _OVERSHOOT = 1.1  # of a correction, where the cost is not defined beyond the constraint
+_DEEP = 1e-3  # of the box
+_EXACT = 1e-5  # of the allowance; a cost is off by a multiplier times what is left
 _HOPELESS = 1e-5  # share of the squared violations, if a step promises to remove no more
 _NUDGES = 2  # off points where the violations have no slope, which may be their saddles
 
@@ -208,7 +210,7 @@ class SQP(Method[Sequence]):
 
         # Learn from it. A parameter that a bound holds takes no part in the constraints' stiffness.
         usable, sought = descends & jnp.isfinite(here.cost), last.merit.seeking
-        feasible = jnp.all(misses <= allowance(here.jacobian, x, unit))
+        feasible = jnp.all(misses <= (slack := allowance(here.jacobian, x, unit)))
         walled = ~sought & jnp.where(
             last.side < 0, x == setup.low, (last.side > 0) & (x == setup.high)
         )
@@ -231,19 +233,28 @@ class SQP(Method[Sequence]):
         hardness = jnp.maximum(hardness, eps * jnp.max(hardness))
         hardness *= jnp.where(walled, eps ** (-2 * _STIFF), 1)
         values = here.values + jnp.where(correct, bent * jnp.where(lost, _OVERSHOOT, 1), 0)
+        # With no cost yet, aim well inside: the constraints may be the edge of its domain.
+        values -= jnp.where(descends & ~usable & ~self.equal, _DEEP * radius * here.slopes, 0)
         model = Local(here.cost, jnp.where(for_cost, gradient, 0), values, here.jacobian)
         new = self._proposal(model, matrix, last, x, radius, hardness, for_cost, setup)
         new = new._replace(merit=_either(correct, last.merit, new.merit))
+        # Nearly dependent constraints give way. They are stiffer in a smaller box.
+        left = violation(here.values + product(here.jacobian, new.move), self.equal)
+        length = jnp.max(jnp.abs(new.move))
+        gave = ~new.merit.seeking & jnp.any((left > misses / 2) & (misses > slack))
         relapse = accept & ~fresh & ~sought & new.merit.seeking & ~feasible
         funnel = jnp.where(relapse, astray / 2, old.funnel)
 
         # See whether the run has ended.
-        at, length = jnp.abs(x) * per_unit, jnp.max(jnp.abs(new.move))
+        at = jnp.abs(x) * per_unit
         size = resolution(at, 1, self.floor)
         rounding = 2 * _INSIDE * eps * (at + jnp.max(size))
-        small = jnp.all(jnp.abs(new.move) <= jnp.maximum(setup.tol * size, rounding))
+        near = jnp.maximum(setup.tol * size, rounding)
+        small, was_small = (jnp.all(jnp.abs(one.move) <= near) for one in (new, last))
+        off = jnp.where(new.multipliers != 0, jnp.abs(here.values), misses)
+        exact = jnp.all(off <= _EXACT * slack) | (was_small & ~fresh)
         met = self.meets_tolerance(x - run.x, small & (length < radius), setup)
-        met &= feasible & ~correct & ((accept & ~fresh) | (setup.step_tol is None))
+        met &= feasible & exact & ~jnp.isnan(here.cost) & ~correct & ((accept & ~fresh) | (setup.step_tol is None))
         hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
         hopeless &= new.merit.seeking & ((length < radius) | (~fresh & (gain < _GOOD)))
         hopeless |= small & jnp.any((here.slopes == 0) & (misses > 0))
@@ -254,7 +265,7 @@ class SQP(Method[Sequence]):
         sound = jnp.isfinite(jnp.sum(gradient) + jnp.sum(jnp.sum(here.jacobian, axis=0)))
         steps, undefined = run.steps + accept, fresh & ~defined
         status = first_true(
-            (undefined | (descends & ~usable & feasible & (fresh | small)), Stop.NON_FINITE),
+            (undefined | (descends & ~usable & feasible & (small | stuck)), Stop.NON_FINITE),
             (descends & (runaway(x, setup) | (feasible & (here.cost == -jnp.inf))), Stop.DIVERGED),
             (~sound, Stop.NO_GRADIENT),
             (met, Stop.CONVERGED),
@@ -272,4 +283,4 @@ class SQP(Method[Sequence]):
             new._replace(move=(trial - x) * per_unit),
             jnp.where(nudge, -nudges - 1, nudges),
         )
-        return run, Sequence(here, curvature, new, radius, funnel, correct, nudges)
+        return run, Sequence(here, curvature, new, jnp.where(gave, jnp.maximum(length, radius / 8), radius), funnel, correct, nudges)

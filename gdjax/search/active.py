@@ -111,6 +111,7 @@ class ActiveSet:
             forces[at], pulls[at] = np.split(_signed(*given, look.gradient[at]), [rows.count])
             pulls[at] *= self.walls[at]
         self.multipliers = forces / look.lengths
+        self.noise += np.nansum(np.abs(self.multipliers * np.where(self.active, values, 0)), axis=1)
         self.held &= self.equal | (forces > 0)
         self.walls *= pulls * self.walls > 0
         self._settled = False

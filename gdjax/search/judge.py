@@ -127,7 +127,7 @@ class _Examination:
             Stop.CONVERGED,
             found.multipliers,
         )
-        outside = (found.cost == np.inf) & (found.multipliers.size > 0)
+        outside = ~(found.cost < np.inf) & (found.multipliers.size > 0)
         if outside.any():
             self._restore(rows[outside])
         if not (doubtful := ~regular & ~outside).any():

@@ -136,7 +136,7 @@ class Runner(Generic[Cost]):
         # Long steps leave curved constraints behind, so such a run may have followed them well.
         hasty = (status == Stop.DIVERGED) | ((status == Stop.MAX_STEPS) & self.scouting)
         if (some := rows[hasty]).size:
-            ends.x[some], ends.cost[some] = self.landed(ends.x[some], unit[some], cell[some])
+            ends.x[some], ends.cost[some] = self.landed(ends.x[some], np.maximum(unit[some], abs(ends.x[some])), cell[some])
         lost = np.isin(status, (Stop.STALLED, Stop.DIVERGED)) & ~(ends.cost[rows] < np.inf)
         ends.status[rows[lost]] = Stop.INFEASIBLE
 
