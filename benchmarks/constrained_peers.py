@@ -1,4 +1,4 @@
-"""Other solvers for constraints, with jitted derivatives. Each maps a start to an end and a claim."""
+"""Other solvers for constraints, with jitted derivatives. Each maps a start to (end, success)."""
 
 import jax
 import jax.numpy as jnp

@@ -101,7 +101,7 @@ def _work(equation: JaxprEqn, given: list[_Value]) -> int:
 
 
 def _is_plain_loop(equation: JaxprEqn) -> bool:
-    """Whether it is a loop of arithmetic alone, whose counters then gain nothing by being shared."""
+    """Whether it is a loop of arithmetic alone, so that each lane may have its own counters."""
     if equation.primitive.name != "while":
         return False
     inside = {one.primitive.name for one in equations(equation.params["body_jaxpr"].jaxpr)}

@@ -13,6 +13,7 @@ from gdjax.fitting.uncertainty import in_batches
 from gdjax.methods.forms import Arrow
 from gdjax.problem.layout import Layout
 
+_PINNED = 1e-6  # of the error that its parameters would give it if they did not cancel
 _ROUNDING = 1e-9  # of a derivative, by which two ways to it may differ
 
 
@@ -39,7 +40,11 @@ def _of_one(derivation: Derivation, problem: FitProblem, found: Estimates) -> Qu
         np.diag(part.unit) if problem.basis is None else (problem.basis.mixing * part.unit).T
     )
     values, slopes = derivation.along(found.values[0], directions)
-    errors = _marked(part.errors(slopes.T), slopes.T != 0, np.zeros(1, bool), part.at_bound)
+    errors = part.errors(slopes.T)
+    if found.active is not None and found.active.any():  # they leave some quantities only rounding
+        apart = np.abs(slopes.T) @ np.sqrt(np.abs(np.diagonal(part.spread)))
+        errors[errors < _PINNED * apart] = 0
+    errors = _marked(errors, slopes.T != 0, np.zeros(1, bool), part.at_bound)
     return Quantities(derivation.layout, values, errors, np.full(len(values), found.dof[0]))
 
 

@@ -48,7 +48,8 @@ def updated(
     curved = use & (met > jnp.finfo(met.dtype).eps ** 0.5 * expected)
     if (matrix := given) is None:
         eased = jnp.where(curved & timid, jnp.clip(met / expected, _MOST_EASED, 1), 1)
-        seed = jnp.where(use, jnp.max(diagonal(known.matrix)) * jnp.where(timid, _KEPT, 1), first)
+        seed = jnp.max(diagonal(known.matrix)) * jnp.where(timid, _KEPT, 1)
+        seed = jnp.where(use, jnp.minimum(seed, first), first)
         seed = jnp.where(curved, met / dot(step, step), seed)
         identity = jnp.eye(step.size, dtype=step.dtype)
         matrix = jnp.where(known.scaled, known.matrix * eased, identity * seed)

@@ -16,7 +16,7 @@ from gdjax.methods.linalg import diagonal, dot, generic_direction, product, time
 from gdjax.methods.line_search import grown
 from gdjax.problem.objective import Constraints, Expansion, Need, Setup
 
-DESCENDING, RESTORING = (np.True_,), (np.False_,)  # see `SQP`
+DESCENDING, POLISHING, RESTORING = ((np.int32(mode),) for mode in (1, 2, 0))  # see `SQP`
 _FIRST_RADIUS = 1 / 16  # units; and up to one for an infeasible start, which has no basin to keep
 _LEAST_GAIN, _POOR, _GOOD = 1e-4, 0.25, 0.75  # of the promised fall (Nocedal and Wright, 4.1)
 _STIFF = 3 / 8  # of the digits: by so many a constraint is stiffer than the cost
@@ -26,6 +26,7 @@ _OVERSHOOT = 1.1  # of a correction, where the cost is not defined beyond the co
 _DEEP = 1e-3  # of the box
 _EXACT = 1e-5  # of the allowance; a cost is off by a multiplier times what is left
 _HOPELESS = 1e-5  # share of the squared violations, if a step promises to remove no more
+_MOST_BLIND = 60  # and two more for each parameter
 _NUDGES = 2  # off points where the violations have no slope, which may be their saddles
 
 
@@ -74,6 +75,8 @@ class Sequence(NamedTuple):
     radius: Array
     funnel: Array  # no step for the cost may stray further from the constraints
     corrected: Array  # the trial is a second one, corrected for the constraints' curvature
+    edged: Array  # the cost has been seen to end at a constraint
+    blind: Array  # trials in a row whose fall rounding has hidden
     nudges: Array  # so far; negative while the trial is one
 
 
@@ -90,8 +93,8 @@ class SQP(Method[Sequence]):
     nothing depends on a constraint's units. One that curved constraints spoil is corrected once
     (Fletcher, 1982). Where the box holds no feasible step, only the violations count.
 
-    `Setup.method` holds a flag. Without it the cost is ignored, and a run ends at a feasible point
-    near its start.
+    `Setup.method` holds a mode. `RESTORING` ignores the cost, and ends at a feasible point near the
+    start. `POLISHING` takes from its first step the care that the edge of a cost's domain needs.
     """
 
     equalities: int
@@ -115,12 +118,13 @@ class SQP(Method[Sequence]):
         zero, no = jnp.zeros((), start.dtype), jnp.bool_(False)
         local = Local(zero, zeros, each, jnp.zeros((self.rows, start.size), start.dtype))
         proposal = Proposal(zeros, zeros, each, each, Merit(no, each, zero))
+        edged, none = jnp.asarray(setup.method[0] == POLISHING[0]), jnp.int32(0)
         return Sequence(
-            local, no_curvature(start), proposal, zero, zero + jnp.inf, no, jnp.int32(0)
+            local, no_curvature(start), proposal, zero, zero + jnp.inf, no, edged, none, none
         )
 
-    def _gain(self, tried: Local, secant: Secant, old: Sequence, at: Array) -> Array:
-        """The share of the promised fall that the trial achieved."""
+    def _gain(self, tried: Local, secant: Secant, old: Sequence, at: Array) -> tuple[Array, Array]:
+        """The share of the promised fall that the trial achieved, and whether that was hidden."""
         here, merit = old.local, old.proposal.merit
         before, after = (merit.of(p.cost, violation(p.values, self.equal)) for p in (here, tried))
         terms = jnp.abs(here.cost) + dot(merit.weights, product(jnp.abs(here.jacobian), at))
@@ -129,7 +133,7 @@ class SQP(Method[Sequence]):
         hidden = ~merit.seeking & (jnp.maximum(jnp.abs(before - after), merit.promised) <= noise)
         by_slopes = jnp.where(secant.met > 0, 2 - secant.met / secant.expected, 0)
         by_merit = jnp.where(merit.promised > 0, (before - after) / merit.promised, 0)
-        return jnp.where(hidden, by_slopes, by_merit)
+        return jnp.where(hidden, by_slopes, by_merit), hidden
 
     def _is_spoiled(self, tried: Local, bent: Array, merit: Merit, lost: Array) -> Array:
         """Whether a step failed because the constraints had `bent` away from it."""
@@ -146,6 +150,7 @@ class SQP(Method[Sequence]):
         radius: Array,
         hardness: Array,
         for_cost: Array,
+        rounds: Array,
         setup: Setup,
     ) -> Proposal:
         """`hardness` is a curvature for each parameter, beside which the constraints are stiff."""
@@ -160,7 +165,7 @@ class SQP(Method[Sequence]):
             *(stiffness, old.multipliers * model.slopes * for_cost),
             *(jnp.maximum(low, -radius), jnp.minimum(high, radius)),
         )
-        move, forces, side = qp.minimum(program, old.side)
+        move, forces, side = qp.minimum(program, old.side, rounds)
         left = violation(values + product(jacobian, move), equal)
         seeking = ~for_cost | jnp.any(left > eps ** (_STIFF / 2) * radius + 16 * rounding)
         multipliers = jnp.where(seeking, old.multipliers, forces * factor)
@@ -174,7 +179,7 @@ class SQP(Method[Sequence]):
 
     def step(self, found: Expansion, run: Run, old: Sequence, setup: Setup) -> tuple[Run, Sequence]:
         assert found.values is not None and found.jacobian is not None
-        [descends], unit, last = setup.method, setup.unit, old.proposal
+        descends, unit, last = setup.method[0] != RESTORING[0], setup.unit, old.proposal
         eps, movable = jnp.finfo(unit.dtype).eps, (setup.low < setup.high) & (unit > 0)
         per_unit, fresh, nudged = jnp.where(unit > 0, 1 / unit, 0), run.steps < 0, old.nudges < 0
         gradient, jacobian = (jnp.where(movable, v, 0) for v in (found.gradient, found.jacobian))
@@ -183,18 +188,27 @@ class SQP(Method[Sequence]):
         # Score the trial.
         change = gradient - old.local.gradient
         change -= product((jacobian - old.local.jacobian).T, last.multipliers)
+        pulls = jnp.abs(last.multipliers) * tried.slopes
+        edge = product(
+            jacobian.T,
+            jnp.where(old.edged & (pulls == jnp.max(pulls)) & (pulls > 0), tried.per_slope, 0),
+        )
+        change -= jnp.where(jnp.any(edge != 0), edge * dot(edge, change) / dot(edge, edge), 0)
         secant = Secant.of(old.curvature, last.move, change)
         had_cost, defined = (
             descends & jnp.isfinite(old.local.cost),
             jnp.isfinite(tried.values.sum()),
         )
-        lost = had_cost & ~(tried.cost < jnp.inf)
+        beyond = jnp.any(~self.equal & (tried.values <= allowance(jacobian, run.trial, unit)))
+        lost = had_cost & (~(tried.cost < jnp.inf) | (beyond & ~jnp.isfinite(gradient.sum())))
+        edged = old.edged | (lost & beyond)
         used = jnp.max(jnp.abs(last.move))
         astray = jnp.max(violation(tried.values, self.equal) * tried.per_slope)
         allowed = (
             defined & ~lost & (last.merit.seeking | (astray <= jnp.maximum(old.funnel, used / 8)))
         )
-        gain = self._gain(tried, secant, old, jnp.abs(run.x) * per_unit)
+        gain, hidden = self._gain(tried, secant, old, jnp.abs(run.x) * per_unit)
+        blind = jnp.where(hidden, old.blind + 1, 0)
         gain = jnp.where(allowed & (gain > 0), gain, 0)
         accept = fresh | (gain > _LEAST_GAIN) | (nudged & defined & ~lost)
         x, here = _either(accept, (run.trial, tried), (run.x, old.local))
@@ -218,11 +232,13 @@ class SQP(Method[Sequence]):
         steepest = jnp.max(jnp.abs(gradient) * jnp.where(walled, eps**_STIFF, 1))
         steepest = jnp.maximum(steepest, jnp.max(jnp.abs(pull)) * usable) / radius
         steepest = jnp.where(steepest > 0, steepest, 0)
+        rest = jnp.where(walled, 0, gradient - product(here.jacobian.T, last.multipliers))
+        slope = jnp.clip(jnp.max(jnp.abs(rest)) / radius, eps**0.5 * steepest, steepest)
         tells = ~fresh & had_cost & ~nudged & ~sought & (accept | ((secant.met > 0) & ~correct))
         given = (
             None if found.matrix is None else jnp.where(accept, found.matrix, old.curvature.matrix)
         )
-        curvature = updated(old.curvature, secant, tells, used < 0.99 * old.radius, steepest, given)
+        curvature = updated(old.curvature, secant, tells, used < 0.99 * old.radius, slope, given)
 
         # Propose the next. Moves for the cost must not keep spoiling those for feasibility.
         for_cost = usable & ~(sought & (gain < _GOOD) & ~feasible & ~nudged)
@@ -236,12 +252,14 @@ class SQP(Method[Sequence]):
         # With no cost yet, aim well inside: the constraints may be the edge of its domain.
         values -= jnp.where(descends & ~usable & ~self.equal, _DEEP * radius * here.slopes, 0)
         model = Local(here.cost, jnp.where(for_cost, gradient, 0), values, here.jacobian)
-        new = self._proposal(model, matrix, last, x, radius, hardness, for_cost, setup)
+        new = self._proposal(
+            model, matrix, last, x, radius, hardness, for_cost, 2 * edged.astype(jnp.int32), setup
+        )
         new = new._replace(merit=_either(correct, last.merit, new.merit))
         # Nearly dependent constraints give way. They are stiffer in a smaller box.
         left = violation(here.values + product(here.jacobian, new.move), self.equal)
         length = jnp.max(jnp.abs(new.move))
-        gave = ~new.merit.seeking & jnp.any((left > misses / 2) & (misses > slack))
+        gave = ~new.merit.seeking & jnp.any((left > misses / 2) & (misses > _EXACT * slack))
         relapse = accept & ~fresh & ~sought & new.merit.seeking & ~feasible
         funnel = jnp.where(relapse, astray / 2, old.funnel)
 
@@ -254,12 +272,18 @@ class SQP(Method[Sequence]):
         off = jnp.where(new.multipliers != 0, jnp.abs(here.values), misses)
         exact = jnp.all(off <= _EXACT * slack) | (was_small & ~fresh)
         met = self.meets_tolerance(x - run.x, small & (length < radius), setup)
-        met &= feasible & exact & ~jnp.isnan(here.cost) & ~correct & ((accept & ~fresh) | (setup.step_tol is None))
+        met &= (
+            feasible
+            & exact
+            & ~jnp.isnan(here.cost)
+            & ~correct
+            & ((accept & ~fresh) | (setup.step_tol is None))
+        )
         hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
         hopeless &= new.merit.seeking & ((length < radius) | (~fresh & (gain < _GOOD)))
         hopeless |= small & jnp.any((here.slopes == 0) & (misses > 0))
         stuck = jnp.all(radius <= 16 * rounding) | ~jnp.isfinite(length)
-        stuck |= hopeless & ~feasible & ~correct
+        stuck |= (hopeless & ~feasible & ~correct) | (blind > _MOST_BLIND + 2 * x.size)
         nudges = jnp.abs(old.nudges)
         nudge = stuck & ~feasible & descends & (nudges < _NUDGES)
         sound = jnp.isfinite(jnp.sum(gradient) + jnp.sum(jnp.sum(here.jacobian, axis=0)))
@@ -283,4 +307,14 @@ class SQP(Method[Sequence]):
             new._replace(move=(trial - x) * per_unit),
             jnp.where(nudge, -nudges - 1, nudges),
         )
-        return run, Sequence(here, curvature, new, jnp.where(gave, jnp.maximum(length, radius / 8), radius), funnel, correct, nudges)
+        return run, Sequence(
+            here,
+            curvature,
+            new,
+            jnp.where(gave, jnp.maximum(length, radius / 8), radius),
+            funnel,
+            correct,
+            edged,
+            blind,
+            nudges,
+        )

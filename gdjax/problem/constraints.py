@@ -131,8 +131,8 @@ def names_in(stated: Sequence[Stated]) -> list[str]:
 
 
 def check_names(stated: Sequence[Stated], known: Collection[str], mend: str = "") -> None:
-    for one, name in ((one, name) for one in stated for name in names_in([one])):
-        if name not in known:
+    for one in stated:
+        for name in [name for name in names_in([one]) if name not in known]:
             cause = f"The constraint {one.text!r:.80} names {name!r}, which is no parameter."
             raise Error(f"{cause} {suggest(name, list(known))} {mend}".strip(), KEY)
 

@@ -39,7 +39,7 @@ def linearized(objective: Objective, x: Array, setup: Setup) -> tuple[Array, Arr
 def active_normals(
     runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(point, row): whether the point lies on it; and the slopes per unit of those on which it does."""
+    """(point, row): whether the point lies on it; and the slopes of those rows, per unit."""
     assert (rows := runner.objective.constraints) is not None
     x, unit = (v.astype(runner.objective.dtype) for v in np.broadcast_arrays(x, unit))
     values, jacobian = runner.evaluate(linearized, x, unit, cell)
@@ -110,7 +110,7 @@ class ActiveSet:
             given = look.normals[at] * self.held[at, :, None], self.equal, self.walls[at]
             forces[at], pulls[at] = np.split(_signed(*given, look.gradient[at]), [rows.count])
             pulls[at] *= self.walls[at]
-        self.multipliers = forces / look.lengths
+        self.multipliers, self._first = forces / look.lengths, forces / look.lengths
         self.noise += np.nansum(np.abs(self.multipliers * np.where(self.active, values, 0)), axis=1)
         self.held &= self.equal | (forces > 0)
         self.walls *= pulls * self.walls > 0
@@ -204,8 +204,9 @@ class ActiveSet:
         found, values, jacobian = self._evaluated(x, slice(None))
         return np.where(self._feasible(x, values, jacobian), found.cost, np.inf).astype(x.dtype)
 
-    @property
-    def reported(self) -> np.ndarray:
+    def reported(self, regular: np.ndarray) -> np.ndarray:
         """The multipliers, with NaN for a row that is not active."""
-        signed = np.where(self.equal, self.multipliers, np.maximum(self.multipliers, 0))
-        return np.where(self.active, signed + 0.0, np.nan)
+        found = np.where(regular[:, None], self.multipliers, self._first)
+        return np.where(
+            self.active, np.where(self.equal, found, np.maximum(found, 0)) + 0.0, np.nan
+        )

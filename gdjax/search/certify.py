@@ -149,7 +149,7 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
         radius=4 * np.abs(target - first.target) + blur,
         unit=first.unit,
         free=free,
-        multipliers=active.reported if active else np.empty((len(x), 0)),
+        multipliers=active.reported(regular) if active else np.empty((len(x), 0)),
         shaking=active.noise if active else np.zeros(len(x)),
     )
 

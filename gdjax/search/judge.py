@@ -193,7 +193,10 @@ class _Examination:
         verdicts.status[rows[failed]] = ends.status[failed]
 
     def _slopes(self, rows: np.ndarray, size: np.ndarray) -> np.ndarray:
-        """Whether a valley may fall. Along a cusp, that shows only over a long way."""
+        """Whether a valley may fall. Along a cusp, that shows only over a long way.
+
+        It was no valley, if runs come back from there.
+        """
         verdicts, cell, parameters = self.verdicts, self.cell[rows], size.shape[1]
         lines = np.random.default_rng(0).uniform(-1, 1, (_LONG_KICKS, parameters))
         steps = _LONG * size[:, None] * np.concatenate([lines, -lines])
@@ -201,6 +204,9 @@ class _Examination:
         each = np.repeat(np.arange(len(rows)), steps.shape[1])
         ends = self.runner.polish(kicks.reshape(-1, parameters), size[each], cell[each])
         rises = ends.cost.reshape(len(rows), -1) - verdicts.cost[rows, None]
+        away = np.abs((ends.x - verdicts.x[rows][each]) / size[each]).max(axis=1)
+        back, cut = (away < _LONG / _RETURNED).reshape(rises.shape), ends.status == Stop.MAX_STEPS
+        verdicts.flat[rows] = ~((back | cut.reshape(rises.shape)).all(axis=1) & back.any(axis=1))
         least, margin = rises.min(axis=1), verdicts.margin[rows]
         # Descents land too roughly to show every fall, so it must be level, or rise all around.
         return (least < -margin) | ((least < margin) & (np.median(rises, axis=1) > margin))

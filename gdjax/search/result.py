@@ -175,7 +175,7 @@ class Result(Shown):
 
     @property
     def conflict(self) -> list[str]:
-        """Where no run met the constraints: those that could not be met together, and any bounds."""
+        """Where no run met the constraints: those that cannot hold together, and any bounds."""
         if self.statement is None:
             return []
         _, [rows], [bounds] = self.findings.conflicts

@@ -18,7 +18,7 @@ from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
 from gdjax.methods.feasibility import Slack, allowance
 from gdjax.methods.lm import LevenbergMarquardt
-from gdjax.methods.sqp import RESTORING, SQP
+from gdjax.methods.sqp import POLISHING, RESTORING, SQP
 from gdjax.problem.cells import at_cells, put_rows
 from gdjax.problem.objective import Cost, Objective, Setup
 from gdjax.progress import Progress
@@ -136,7 +136,9 @@ class Runner(Generic[Cost]):
         # Long steps leave curved constraints behind, so such a run may have followed them well.
         hasty = (status == Stop.DIVERGED) | ((status == Stop.MAX_STEPS) & self.scouting)
         if (some := rows[hasty]).size:
-            ends.x[some], ends.cost[some] = self.landed(ends.x[some], np.maximum(unit[some], abs(ends.x[some])), cell[some])
+            ends.x[some], ends.cost[some] = self.landed(
+                ends.x[some], np.maximum(unit[some], abs(ends.x[some])), cell[some]
+            )
         lost = np.isin(status, (Stop.STALLED, Stop.DIVERGED)) & ~(ends.cost[rows] < np.inf)
         ends.status[rows[lost]] = Stop.INFEASIBLE
 
@@ -166,7 +168,7 @@ class Runner(Generic[Cost]):
         power = 1.5 if self.objective.size <= LARGEST_DENSE else 1.25
         tol = np.asarray(default_tol(dtype) ** power, dtype)
         fine = self.given(tol=tol, step_tol=None, max_steps=np.int32(_POLISH_STEPS))
-        fine = fine if isinstance(method, SQP) else fine.given(method=())
+        fine = fine.given(method=POLISHING if isinstance(method, SQP) else ())
         if self.budget is not None:
             most = affordable(_CPU_LANES * self.step_work, _STRAGGLER_SHARE, _FEWEST_TRIALS, 2**30)
             fine = fine.given(max_trials=np.int32(most))

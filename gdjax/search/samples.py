@@ -80,7 +80,7 @@ def _paths(plan: Plan, runner: Runner, findings: Findings) -> dict[str, np.ndarr
 
 
 def _room(runner: Runner, points: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """Along a first axis: how far points are inside all inequalities, and then off some equalities."""
+    """Along a first axis: how far points are inside all inequalities, then off some equalities."""
     if (rows := runner.objective.constraints) is None:
         return np.empty(0)
     flat = points.reshape(-1, points.shape[-1])
