@@ -67,7 +67,7 @@ class Description:
         noise = regression.known_noise, threshold, regression.count
         given = regression.conditions.given if regression.conditions else ()
         statement = problem.stating.statement
-        limits = list(map(_as_constraint, given)), statement and statement.to_plain()
+        limits = list(map(_as_constraint, given)), statement.to_plain() if statement else None
         return cls(*what, *how, *noise, name, tied, derived, shared, *limits)
 
     @cached_property

@@ -286,7 +286,7 @@ class Regression:
 
     @property
     def statement(self) -> Statement | None:
-        return self.conditions and self.conditions.traced(self.trace.dtype).statement
+        return self.conditions.traced(self.trace.dtype).statement if self.conditions else None
 
     def constrained(self, objective: Residuals, setup: Setup) -> tuple[Residuals, Setup]:
         if self.conditions is None:

@@ -1,6 +1,6 @@
 """The one rule for feasibility: a point is feasible if a negligible move would make it so."""
 
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,12 +22,12 @@ def allowance(jacobian: Numbers, x: Numbers, unit: Numbers) -> Numbers:
     return (abs(jacobian) * near[..., None, :]).sum(axis=-1)
 
 
-class Slack(NamedTuple, Generic[Numbers]):
+class Slack(NamedTuple):
     """Of each row of the constraints."""
 
-    values: Numbers
-    allowed: Numbers
-    slopes: Numbers  # the steepest, per unit
+    values: np.ndarray
+    allowed: np.ndarray
+    slopes: np.ndarray  # the steepest, per unit
 
-    def missed(self, equal: np.ndarray) -> Numbers:
+    def missed(self, equal: np.ndarray) -> np.ndarray:
         return ~(violation(self.values, equal) <= self.allowed)

@@ -17,12 +17,12 @@ _KEPT = 0.2  # of the curvature along a step, at the least
 _MOST_EASED = 0.5  # all of B in one step, as in `BFGS`
 
 
-class Curvature(NamedTuple):
+class Hessian(NamedTuple):
     matrix: Array
     scaled: Array  # until some curvature has been met, it is a multiple of the identity
 
 
-class Secant(NamedTuple):
+class Bend(NamedTuple):
     step: Array
     change: Array
     pulled: Array  # the change that was expected
@@ -30,18 +30,18 @@ class Secant(NamedTuple):
     expected: Array
 
     @classmethod
-    def of(cls, known: Curvature, step: Array, change: Array) -> "Secant":
+    def of(cls, known: Hessian, step: Array, change: Array) -> "Bend":
         pulled = times(known.matrix, step)
         return cls(step, change, pulled, dot(step, change), dot(step, pulled))
 
 
-def no_curvature(start: Array) -> Curvature:
-    return Curvature(jnp.zeros((start.size, start.size), start.dtype), jnp.bool_(False))
+def no_curvature(start: Array) -> Hessian:
+    return Hessian(jnp.zeros((start.size, start.size), start.dtype), jnp.bool_(False))
 
 
 def updated(
-    known: Curvature, secant: Secant, use: Array, timid: Array, first: Array, given: Array | None
-) -> Curvature:
+    known: Hessian, secant: Bend, use: Array, timid: Array, first: Array, given: Array | None
+) -> Hessian:
     """A `timid` step was cut short by B itself. If in vain, all of B is likely too stiff."""
     step, change, _, met, expected = secant
     use &= jnp.isfinite(dot(change, change))
@@ -59,6 +59,4 @@ def updated(
     change = jnp.where(met > 0, share * change + (1 - share) * pulled, _KEPT * pulled)
     gained = jnp.where(use, change / jnp.sqrt(dot(step, change)), 0)
     lost = jnp.where(use, pulled / jnp.sqrt(expected), 0)
-    return Curvature(
-        matrix + gained[:, None] * gained - lost[:, None] * lost, known.scaled | curved
-    )
+    return Hessian(matrix + gained[:, None] * gained - lost[:, None] * lost, known.scaled | curved)

@@ -10,6 +10,7 @@ cannot all be met are met by least squares.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from gdjax.methods.linalg import crossed, diagonal, product, restrict, solve, times
@@ -24,7 +25,7 @@ class QuadraticProgram(NamedTuple):
     matrix: Array  # positive semidefinite
     values: Array
     jacobian: Array
-    equal: Array
+    equal: np.ndarray
     stiffness: Array
     multipliers: Array
     low: Array

@@ -11,7 +11,7 @@ from jax import Array
 from gdjax.methods import qp
 from gdjax.methods.base import COST_ROUNDING, Method, Run, Stop, first_true, resolution, runaway
 from gdjax.methods.feasibility import allowance, violation
-from gdjax.methods.lagrangian import Curvature, Secant, no_curvature, updated
+from gdjax.methods.lagrangian import Bend, Hessian, no_curvature, updated
 from gdjax.methods.linalg import diagonal, dot, generic_direction, product, times
 from gdjax.methods.line_search import grown
 from gdjax.problem.objective import Constraints, Expansion, Need, Setup
@@ -68,9 +68,9 @@ class Proposal(NamedTuple):
     merit: Merit
 
 
-class Sequence(NamedTuple):
+class Standpoint(NamedTuple):
     local: Local  # at the accepted point
-    curvature: Curvature
+    curvature: Hessian
     proposal: Proposal  # of the trial point
     radius: Array
     funnel: Array  # no step for the cost may stray further from the constraints
@@ -85,7 +85,7 @@ def _either(first: Array, one: object, other: object) -> Any:
 
 
 @dataclass(frozen=True)
-class SQP(Method[Sequence]):
+class SQP(Method[Standpoint]):
     """Sequential quadratic programming, for constraints.
 
     Each step minimizes a quadratic model under the linearized constraints, inside a box. It is
@@ -113,17 +113,17 @@ class SQP(Method[Sequence]):
     def state_size(self, size: int) -> int:
         return 4 * size * (size + self.rows)
 
-    def init(self, start: Array, setup: Setup) -> Sequence:
+    def init(self, start: Array, setup: Setup) -> Standpoint:
         zeros, each = jnp.zeros_like(start), jnp.zeros(self.rows, start.dtype)
         zero, no = jnp.zeros((), start.dtype), jnp.bool_(False)
         local = Local(zero, zeros, each, jnp.zeros((self.rows, start.size), start.dtype))
         proposal = Proposal(zeros, zeros, each, each, Merit(no, each, zero))
         edged, none = jnp.asarray(setup.method[0] == POLISHING[0]), jnp.int32(0)
-        return Sequence(
+        return Standpoint(
             local, no_curvature(start), proposal, zero, zero + jnp.inf, no, edged, none, none
         )
 
-    def _gain(self, tried: Local, secant: Secant, old: Sequence, at: Array) -> tuple[Array, Array]:
+    def _gain(self, tried: Local, secant: Bend, old: Standpoint, at: Array) -> tuple[Array, Array]:
         """The share of the promised fall that the trial achieved, and whether that was hidden."""
         here, merit = old.local, old.proposal.merit
         before, after = (merit.of(p.cost, violation(p.values, self.equal)) for p in (here, tried))
@@ -177,7 +177,9 @@ class SQP(Method[Sequence]):
         merit = merit._replace(promised=merit.of(0, violation(model.values, equal)) - after)
         return Proposal(move, side, multipliers, prices, merit)
 
-    def step(self, found: Expansion, run: Run, old: Sequence, setup: Setup) -> tuple[Run, Sequence]:
+    def step(
+        self, found: Expansion, run: Run, old: Standpoint, setup: Setup
+    ) -> tuple[Run, Standpoint]:
         assert found.values is not None and found.jacobian is not None
         descends, unit, last = setup.method[0] != RESTORING[0], setup.unit, old.proposal
         eps, movable = jnp.finfo(unit.dtype).eps, (setup.low < setup.high) & (unit > 0)
@@ -194,7 +196,7 @@ class SQP(Method[Sequence]):
             jnp.where(old.edged & (pulls == jnp.max(pulls)) & (pulls > 0), tried.per_slope, 0),
         )
         change -= jnp.where(jnp.any(edge != 0), edge * dot(edge, change) / dot(edge, edge), 0)
-        secant = Secant.of(old.curvature, last.move, change)
+        secant = Bend.of(old.curvature, last.move, change)
         had_cost, defined = (
             descends & jnp.isfinite(old.local.cost),
             jnp.isfinite(tried.values.sum()),
@@ -281,11 +283,11 @@ class SQP(Method[Sequence]):
         )
         hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
         hopeless &= new.merit.seeking & ((length < radius) | (~fresh & (gain < _GOOD)))
-        hopeless |= small & jnp.any((here.slopes == 0) & (misses > 0))
+        hopeless |= small & (level := jnp.any((here.slopes == 0) & (misses > 0)))
         stuck = jnp.all(radius <= 16 * rounding) | ~jnp.isfinite(length)
         stuck |= (hopeless & ~feasible & ~correct) | (blind > _MOST_BLIND + 2 * x.size)
         nudges = jnp.abs(old.nudges)
-        nudge = stuck & ~feasible & descends & (nudges < _NUDGES)
+        nudge = (stuck | level) & ~feasible & descends & (nudges < _NUDGES)
         sound = jnp.isfinite(jnp.sum(gradient) + jnp.sum(jnp.sum(here.jacobian, axis=0)))
         steps, undefined = run.steps + accept, fresh & ~defined
         status = first_true(
@@ -307,7 +309,7 @@ class SQP(Method[Sequence]):
             new._replace(move=(trial - x) * per_unit),
             jnp.where(nudge, -nudges - 1, nudges),
         )
-        return run, Sequence(
+        return run, Standpoint(
             here,
             curvature,
             new,

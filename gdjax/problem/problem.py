@@ -165,7 +165,9 @@ class _Call:
     def arguments(
         self, leaves: Sequence[Array], swept: Sequence[Array]
     ) -> tuple[Any, dict[Any, Any]]:
-        leaves = leaves if self.period is None else with_periods(leaves, self.layout, self.period)
+        leaves = (
+            leaves if self.period is None else with_periods(tuple(leaves), self.layout, self.period)
+        )
         values = iter(swept)
         given = {k: next(values) if isinstance(v, PerCell) else v for k, v in self.given.items()}
         return self.layout.assemble(leaves), given
@@ -323,8 +325,8 @@ def build_problem(
     setup, statement = Setup((*own, *data), low, high, None), None
     if stated:
         point = functools.partial(call.point, stated)
-        rows, captured, statement = trace_constraints(stated, layout, working, point, firsts)
-        objective = replace(objective, constraints=rows)
+        limiting, captured, statement = trace_constraints(stated, layout, working, point, firsts)
+        objective = replace(objective, constraints=limiting)
         setup = setup._replace(constraints=(*own, *captured))
     return Problem(objective, setup, area, start, points, title, notes, 1.0, errors, statement)
 

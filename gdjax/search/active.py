@@ -42,7 +42,7 @@ def active_normals(
     """(point, row): whether the point lies on it; and the slopes of those rows, per unit."""
     assert (rows := runner.objective.constraints) is not None
     x, unit = (v.astype(runner.objective.dtype) for v in np.broadcast_arrays(x, unit))
-    values, jacobian = runner.evaluate(linearized, x, unit, cell)
+    values, jacobian = map(np.asarray, runner.evaluate(linearized, x, unit, cell))
     jacobian = np.where(np.isfinite(jacobian), jacobian, 0).astype(float)
     active = rows.equal | (values <= _times(np.abs(jacobian), blur_at(x, unit) / unit))
     return active, jacobian * active[..., None]
@@ -114,13 +114,13 @@ class ActiveSet:
         self.noise += np.nansum(np.abs(self.multipliers * np.where(self.active, values, 0)), axis=1)
         self.held &= self.equal | (forces > 0)
         self.walls *= pulls * self.walls > 0
-        self._settled = False
 
     def _evaluated(
         self, x: np.ndarray, some: np.ndarray | slice
     ) -> tuple[SecondOrder, np.ndarray, np.ndarray]:
         given = np.hstack([x, self.multipliers[some]]), self.scale[some], self.cell[some]
-        return self.runner.evaluate(lagrangian, *given, 4 * x.shape[1], True)
+        found, values, jacobian = self.runner.evaluate(lagrangian, *given, 4 * x.shape[1], True)
+        return found, np.asarray(values), np.asarray(jacobian)
 
     def _feasible(self, x: np.ndarray, values: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
         allowed = np.nan_to_num(allowance(jacobian, x, self.scale))
@@ -169,15 +169,15 @@ class ActiveSet:
             pulls * walls <= of_walls
         )
 
-    def second_order(self, x: np.ndarray, some: np.ndarray | slice) -> SecondOrder:
+    def second_order(self, x: np.ndarray, some: np.ndarray | slice, first: bool) -> SecondOrder:
         """Of the equivalent cost with no constraints, near some of the points."""
         found, values, jacobian = self._evaluated(x, some)
         look = self._measured(found, values, jacobian, some)
         rows, walls = self._weak(look, some)
-        if self._settled:
+        if first:  # a point must be a minimum without those
+            self.held[rows], self.walls[walls] = False, 0
+        else:
             self.sound[some] &= ~rows.any(axis=1) & ~walls.any(axis=1)
-        else:  # a point must be a minimum without those
-            self.held, self.walls, self._settled = self.held & ~rows, self.walls * ~walls, True
         forces, pulls, inverse = self._forces(look, some)
         self.multipliers[some] = forces / look.lengths
 

@@ -92,7 +92,7 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
 
     def look(points: np.ndarray, rows: np.ndarray | slice) -> tuple[SecondOrder, _NewtonStep]:
         if active:
-            found = active.second_order(points, rows)
+            found = active.second_order(points, rows, rows is everyone)
         else:
             found = runner.evaluate(second_order, points, scale[rows], cell[rows], effort, True)
         given = found, points, scale[rows], np.stack([low[rows], high[rows]], axis=1)

@@ -38,11 +38,11 @@ def _cost(objective: Objective, x: Array, setup: Setup) -> Array:
     return objective.value(x, setup)
 
 
-def _slack(objective: Objective, x: Array, setup: Setup) -> Slack[Array]:
+def _slack(objective: Objective, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
     assert (rows := objective.constraints) is not None
     values, jacobian = rows.linearized(x, setup)
     jacobian = jnp.where((setup.low < setup.high) & jnp.isfinite(jacobian), jacobian, 0)
-    return Slack(values, allowance(jacobian, x, setup.unit), jnp.max(jnp.abs(jacobian), axis=1))
+    return values, allowance(jacobian, x, setup.unit), jnp.max(jnp.abs(jacobian), axis=1)
 
 
 def _lacks_derivative(value: np.ndarray, derivative: np.ndarray) -> np.ndarray:
@@ -116,13 +116,14 @@ class Runner(Generic[Cost]):
             put_rows(ends, stuck, self.on_differences().descend(*again, record))
         return ends
 
-    def slack(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Slack[np.ndarray]:
-        return self.evaluate(_slack, points, unit, cell)
+    def slack(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Slack:
+        return Slack(*map(np.asarray, self.evaluate(_slack, points, unit, cell)))
 
     def feasible(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> np.ndarray:
         if self.objective.constraints is None:
             return np.ones(len(points), bool)
-        return ~self.slack(points, unit, cell).missed(self.objective.constraints.equal).any(axis=1)
+        missed = self.slack(points, unit, cell).missed(self.objective.constraints.equal)
+        return np.asarray(~missed.any(axis=1))
 
     def _mark_infeasible(self, ends: Ends, unit: np.ndarray, cell: np.ndarray) -> None:
         """Such an end has an infinite cost, so that it ranks below all others wherever it goes."""
