@@ -29,7 +29,8 @@ from gdjax.fitting.structure.row_wise import is_row_wise, outline
 from gdjax.methods.base import default_tol
 from gdjax.methods.forms import Arrow
 from gdjax.methods.lm import LevenbergMarquardt
-from gdjax.methods.sqp import DESCENDING, SQP
+from gdjax.methods.sqp.method import SQP
+from gdjax.methods.sqp.state import DESCENDING
 from gdjax.problem.cells import PerCell
 from gdjax.problem.jaxprs import digest
 from gdjax.problem.layout import Layout

@@ -11,7 +11,8 @@ from gdjax.methods.forms import Arrow
 from gdjax.methods.lbfgs import LBFGS
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.methods.newton import Newton
-from gdjax.methods.sqp import DESCENDING, SQP
+from gdjax.methods.sqp.method import SQP
+from gdjax.methods.sqp.state import DESCENDING
 from gdjax.problem.objective import Need, Objective
 from gdjax.problem.program import Data
 

@@ -18,7 +18,8 @@ from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
 from gdjax.methods.feasibility import Slack, allowance
 from gdjax.methods.lm import LevenbergMarquardt
-from gdjax.methods.sqp import POLISHING, RESTORING, SQP
+from gdjax.methods.sqp.method import SQP
+from gdjax.methods.sqp.state import POLISHING, RESTORING
 from gdjax.problem.cells import at_cells, put_rows
 from gdjax.problem.objective import Cost, Objective, Setup
 from gdjax.progress import Progress

@@ -46,6 +46,7 @@ def minimum(program: QuadraticProgram, side: Array, rounds: Array) -> tuple[Arra
 
     Each iteration solves for a guess of what acts, and goes as far as the first obstacle. Where
     those are mostly bounds, the first few pass them all (Hintermüller, Ito and Kunisch, 2002).
+    It is solved again for so many `rounds`, each with the multipliers of the last.
     """
     gradient, matrix, values, jacobian, equal, stiffness, _, low, high = program
     rounding, careful = _ROUNDING * jnp.finfo(low.dtype).eps, _ITERATIONS * (len(low) + len(values))

@@ -42,7 +42,10 @@ def no_curvature(start: Array) -> Hessian:
 def updated(
     known: Hessian, secant: Bend, use: Array, timid: Array, first: Array, given: Array | None
 ) -> Hessian:
-    """A `timid` step was cut short by B itself. If in vain, all of B is likely too stiff."""
+    """A `timid` step was cut short by B itself. If in vain, all of B is likely too stiff.
+
+    `first` is the curvature to assume while none has been met.
+    """
     step, change, _, met, expected = secant
     use &= jnp.isfinite(dot(change, change))
     curved = use & (met > jnp.finfo(met.dtype).eps ** 0.5 * expected)

@@ -1,0 +1,1 @@
+"""Sequential quadratic programming in a trust region: the method for constraints."""
