@@ -165,6 +165,7 @@ def test_rescaling_and_shifting_change_only_the_units_of_the_answer(
 def test_a_slanted_edge_of_the_domain_gives_no_false_minimum_but_a_corner_is_one():
     slanted = gdjax.minimize("(x-1)**2 + (y-1)**2 + sqrt(1-x-y)", bounds=(0, 1), starts=100)
     assert not slanted.minima and slanted.status == "stalled"
+    assert "if it is slanted, as a constraint" in slanted.notes[0]
     assert slanted.x == approx({"x": 0.5, "y": 0.5}, abs=0.02)
     assert not gdjax.minimize(
         "(x-1)**2 + (y-1)**2 + (1-x-y)**1.5", bounds=(-1, 1), starts=100

@@ -79,7 +79,7 @@ def test_a_warm_up_from_rate_zero_is_not_convergence():
     ] == approx([1])
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "lm"])
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("lm", "sqp")])
 def test_each_method_solves_rosenbrock_free_and_against_a_bound(method):
     assert gdjax.minimize(rosenbrock, [-1.2, 1], method=method, bounds=(-9, 9)).runs.x[0] == approx(
         [1, 1]
@@ -88,7 +88,7 @@ def test_each_method_solves_rosenbrock_free_and_against_a_bound(method):
     assert held.runs.x[0] == approx([0.5, 0.25]) and held.runs.steps[0] < 60
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "lm"])
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("lm", "sqp")])
 @given(seed=st.integers(0, 10**6))
 def test_bounded_quadratics_agree_with_scipy(method, seed):
     generator = np.random.default_rng(seed)

@@ -86,7 +86,7 @@ def _pool(
 
 
 def hardware_for(runs: int, method: Method, objective: Objective, hardware: Hardware) -> Hardware:
-    step = 3 * objective.operations + 4 * method.state_size(objective.size)
+    step = 3 * objective.operations + method.work(objective.size)
     return hardware.for_work(runs * USUAL_STEPS * step)
 
 

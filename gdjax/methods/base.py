@@ -62,6 +62,7 @@ class Method(ABC, Generic[Memory]):
     needs: ClassVar[Need]
     textbook: ClassVar[bool] = False  # its end points are reported as they are, never improved
     floor: ClassVar[float] = 1e-6  # see `resolution`
+    usual_trials: ClassVar[int] = 100  # of a run, to size the first round of a search
 
     @abstractmethod
     def init(self, start: Array, setup: Setup) -> Memory:
@@ -77,6 +78,10 @@ class Method(ABC, Generic[Memory]):
     def state_size(self, size: int) -> int:
         """About how many numbers a step touches, apart from the objective's."""
         return size * size
+
+    def work(self, size: int) -> int:
+        """About how many operations a step takes, likewise."""
+        return 4 * self.state_size(size)
 
     def project(self, x: Array, setup: Setup) -> Array:
         return jnp.clip(x, setup.low, setup.high) if self.bounded else x

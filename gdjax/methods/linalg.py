@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 _WRITTEN_OUT = 100  # beyond it, a library's matrix product is quicker
 _WRITTEN_OUT_FACTOR = 6  # a factorization has n**3 / 6 terms to compile
+SWEPT = 16  # rows, up to which whole-matrix sweeps beat a library call for each run
 
 platform = jax.make_user_context("cpu")  # that the program being traced will run on
 
@@ -39,7 +40,7 @@ def product(matrix: Array, vector: Array) -> Array:
 
 def crossed(matrix: Array, weights: Array) -> Array:
     """A'WA."""
-    if matrix.size > _WRITTEN_OUT:
+    if matrix.shape[1] > SWEPT or len(matrix) > 2 * SWEPT:
         return (matrix.T * weights) @ matrix
     return jnp.sum((matrix * weights[:, None])[:, :, None] * matrix[:, None], axis=0)
 
@@ -86,6 +87,20 @@ def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
         return _eliminate(matrix, [right[i] for i in range(len(matrix))])
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), right), diagonal(factor) ** 2
+
+
+def swept(matrix: Array, right: Array) -> Array:
+    """Just the solution, for a caller that needs very many: LAPACK takes a batch one by one."""
+    if not _WRITTEN_OUT_FACTOR < (size := len(matrix)) <= SWEPT:
+        return solve(matrix, right)[0]
+    rest, rows = jnp.concatenate([matrix, right[:, None]], axis=1), []
+    for _ in range(size):
+        rows.append(rest[0, 1:] / rest[0, 0])
+        rest = rest[1:, 1:] - rest[1:, :1] * rows[-1]
+    found = rows.pop()
+    for row in reversed(rows):
+        found = jnp.concatenate([row[-1:] - dot(row[:-1], found), found])
+    return found
 
 
 def inverse(matrix: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from gdjax.methods.base import resolution
-from gdjax.methods.feasibility import allowance, violation
+from gdjax.methods.feasibility import EXACT, allowance, violation
 from gdjax.problem.objective import Objective, Setup
 from gdjax.search.curvature import CLEAR, SecondOrder, blur_at, lagrangian, noise_at
 from gdjax.search.runner import Runner
@@ -92,6 +92,7 @@ class ActiveSet:
         found, values, jacobian = self._evaluated(x, slice(None))
         self.feasible = self._feasible(x, values, jacobian)
         self.noise = noise_at(x / scale, 0 * found.cost, found.gradient)
+        self.grain = np.finfo(x.dtype).eps * np.abs(found.gradient)  # left by what cancels
         self.sound = np.ones(len(x), bool)  # what held it still presses clearly
 
         # Lengths that cost about the same in each parameter, so that none is lost to rounding.
@@ -122,8 +123,10 @@ class ActiveSet:
         found, values, jacobian = self.runner.evaluate(lagrangian, *given, 4 * x.shape[1], True)
         return found, np.asarray(values), np.asarray(jacobian)
 
-    def _feasible(self, x: np.ndarray, values: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-        allowed = np.nan_to_num(allowance(jacobian, x, self.scale))
+    def _feasible(
+        self, x: np.ndarray, values: np.ndarray, jacobian: np.ndarray, share: float = 1.0
+    ) -> np.ndarray:
+        allowed = np.nan_to_num(allowance(jacobian, x, self.scale, share))
         return (violation(values, self.equal) <= allowed).all(axis=1)
 
     def _measured(
@@ -199,10 +202,11 @@ class ActiveSet:
             gradient=(gradient / metric).astype(x.dtype), hessian=hessian.astype(x.dtype)
         )
 
-    def costs(self, x: np.ndarray) -> np.ndarray:
-        """Infinite where a point is not feasible."""
+    def costs(self, x: np.ndarray, steady: np.ndarray) -> np.ndarray:
+        """Infinite where a point is not feasible; or not exactly so, unless it is `steady`."""
         found, values, jacobian = self._evaluated(x, slice(None))
-        return np.where(self._feasible(x, values, jacobian), found.cost, np.inf).astype(x.dtype)
+        loose, exact = (self._feasible(x, values, jacobian, share) for share in (1, EXACT))
+        return np.where(exact | (loose & steady), found.cost, np.inf).astype(x.dtype)
 
     def reported(self, regular: np.ndarray) -> np.ndarray:
         """The multipliers, with NaN for a row that is not active."""

@@ -117,7 +117,10 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
     target[np.abs(target) < 64 * eps * blur] = 0  # the jitter's own rounding
     polished = np.clip(target, low, high)
     if active:
-        cost, steady = active.costs(polished), steady & active.sound
+        steady &= active.sound & (first.held | (first.pivots * blur / scale >= active.grain)).all(
+            axis=1
+        )
+        cost = active.costs(polished, steady)
     elif effort * objective.operations * len(x) <= _SPARE_OPERATIONS:
         cost = np.asarray(runner.evaluate(second_order, polished, scale, cell, effort).cost)
     else:

@@ -12,7 +12,7 @@ from gdjax.search.runner import Runner
 from gdjax.search.triage import MOST_STARTS
 
 FIRST_ROUND = 4096  # starts, for a cheap cost: enough to meet a basin of 0.2% several times
-_FIRST_SHARE, _USUAL_STEPS = 1 / 250, 100  # of the budget, for the first round; and of a run
+_FIRST_SHARE = 1 / 250  # of the budget, for the first round
 _FEWEST, _COSTLY_SHARE, _FEWEST_COSTLY = 64, 1 / 8, 8  # starts, if that share pays; and in any case
 _REDRAWS = 30  # nearly always enough, if the cost is finite on a fifth of the region
 _FACES_EVERY = 4  # drawn starts
@@ -59,7 +59,7 @@ class Draws:
         return Starts(x, unit, cell, faces * len(cells), redraw)
 
     def _first_round(self) -> int:
-        work = _USUAL_STEPS * self.runner.step_work
+        work = self.runner.method.usual_trials * self.runner.step_work
         fewest = affordable(work, _COSTLY_SHARE, _FEWEST_COSTLY, _FEWEST)
         return 1 << affordable(work, _FIRST_SHARE, fewest, FIRST_ROUND).bit_length() >> 1
 

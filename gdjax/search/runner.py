@@ -16,7 +16,7 @@ from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import Ends
 from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
-from gdjax.methods.feasibility import Slack, allowance
+from gdjax.methods.feasibility import EXACT, Slack, allowance
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.methods.sqp.method import SQP
 from gdjax.methods.sqp.state import POLISHING, RESTORING
@@ -39,11 +39,12 @@ def _cost(objective: Objective, x: Array, setup: Setup) -> Array:
     return objective.value(x, setup)
 
 
-def _slack(objective: Objective, x: Array, setup: Setup) -> tuple[Array, Array, Array]:
+def _slack(objective: Objective, x: Array, setup: Setup) -> tuple[Array, ...]:
     assert (rows := objective.constraints) is not None
     values, jacobian = rows.linearized(x, setup)
     jacobian = jnp.where((setup.low < setup.high) & jnp.isfinite(jacobian), jacobian, 0)
-    return values, allowance(jacobian, x, setup.unit), jnp.max(jnp.abs(jacobian), axis=1)
+    allowed = (allowance(jacobian, x, setup.unit, share) for share in (1, EXACT))
+    return values, *allowed, jnp.max(jnp.abs(jacobian), axis=1)
 
 
 def _lacks_derivative(value: np.ndarray, derivative: np.ndarray) -> np.ndarray:
@@ -68,7 +69,7 @@ class Runner(Generic[Cost]):
         objective = self.objective
         by_differences = objective.patched or objective.mode == "differences"
         evaluations = 3 + 3 * objective.size * by_differences
-        return evaluations * objective.operations + 4 * self.method.state_size(objective.size) + 100
+        return evaluations * objective.operations + self.method.work(objective.size) + 100
 
     def given(self, **numbers: Any) -> Self:
         """With these fields of the setup changed."""
@@ -129,19 +130,21 @@ class Runner(Generic[Cost]):
     def _mark_infeasible(self, ends: Ends, unit: np.ndarray, cell: np.ndarray) -> None:
         """Such an end has an infinite cost, so that it ranks below all others wherever it goes."""
         rows = np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))
-        if (
-            not rows.size
-            or not (rows := rows[~self.feasible(ends.x[rows], unit[rows], cell[rows])]).size
-        ):
+        if not rows.size or (constraints := self.objective.constraints) is None:
             return
-        ends.cost[rows], status = np.inf, ends.status[rows]
+        slack, status = self.slack(ends.x[rows], unit[rows], cell[rows]), ends.status[rows]
+        missed = slack.missed(constraints.equal).any(axis=1)
+        ends.cost[rows[missed]] = np.inf
         # Long steps leave curved constraints behind, so such a run may have followed them well.
         hasty = (status == Stop.DIVERGED) | ((status == Stop.MAX_STEPS) & self.scouting)
-        if (some := rows[hasty]).size:
-            ends.x[some], ends.cost[some] = self.landed(
-                ends.x[some], np.maximum(unit[some], abs(ends.x[some])), cell[some]
+        # And one that is feasible only just would undercut the minimum that it is near.
+        landing = np.where(missed, hasty, slack.inexact(constraints.equal).any(axis=1))
+        if (some := rows[landing]).size and self.setup.method is not RESTORING:
+            size = np.maximum(
+                unit[some], np.abs(ends.x[some]) * (status[landing, None] == Stop.DIVERGED)
             )
-        lost = np.isin(status, (Stop.STALLED, Stop.DIVERGED)) & ~(ends.cost[rows] < np.inf)
+            ends.x[some], ends.cost[some] = self.landed(ends.x[some], size, cell[some])
+        lost = np.isin(status, (Stop.STALLED, Stop.DIVERGED)) & missed & ~(ends.cost[rows] < np.inf)
         ends.status[rows[lost]] = Stop.INFEASIBLE
 
     def landed(
@@ -157,7 +160,7 @@ class Runner(Generic[Cost]):
         exact = self.given(
             tol=np.zeros((), self.objective.dtype), step_tol=None, method=RESTORING, **limits
         )
-        quiet = replace(exact, hardware=replace(self.hardware, progress=Progress()), scouting=False)
+        quiet = replace(exact, hardware=replace(self.hardware, progress=Progress()))
         ends = quiet.descend(flat, unit, np.repeat(cell, len(flat) // len(cell)))
         return ends.x.reshape(points.shape), ends.cost.reshape(points.shape[:-1])
 

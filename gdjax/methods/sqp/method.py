@@ -8,13 +8,12 @@ import numpy as np
 from jax import Array
 
 from gdjax.methods.base import Method, Run, Stop, first_true, resolution, runaway
-from gdjax.methods.feasibility import violation
-from gdjax.methods.linalg import generic_direction, product
+from gdjax.methods.feasibility import EXACT, violation
+from gdjax.methods.linalg import SWEPT, generic_direction, product
 from gdjax.methods.sqp.lagrangian import no_curvature
 from gdjax.methods.sqp.proposing import learned, proposed
 from gdjax.methods.sqp.scoring import Scored, scored
 from gdjax.methods.sqp.state import (
-    EXACT,
     FIRST_RADIUS,
     INSIDE,
     POLISHING,
@@ -55,13 +54,18 @@ class SQP(Method[Standpoint]):
     rows: int
 
     needs: ClassVar[Need] = Need.CONSTRAINTS
+    usual_trials: ClassVar[int] = 12
 
     @classmethod
     def of(cls, constraints: Constraints) -> "SQP":
         return cls(True, constraints.equalities, constraints.count)
 
     def state_size(self, size: int) -> int:
-        return 4 * size * (size + self.rows)
+        # Where LAPACK solves, runs gain nothing by waiting for each other's inner iterations.
+        return (4 if size <= SWEPT else 32) * size * (size + self.rows)
+
+    def work(self, size: int) -> int:
+        return 3000 + 200 * size * (size + self.rows) + size**3  # fitted to timings
 
     def init(self, start: Array, setup: Setup) -> Standpoint:
         zeros, each = jnp.zeros_like(start), jnp.zeros(self.rows, start.dtype)
@@ -84,7 +88,7 @@ class SQP(Method[Standpoint]):
         near = jnp.maximum(frame.setup.tol * size, rounding)
         small, was_small = (jnp.all(jnp.abs(one.move) <= near) for one in (new, last))
         off = jnp.where(new.multipliers != 0, jnp.abs(here.values), misses)
-        exact = jnp.all(off <= EXACT * frame.allowed(here)) | (was_small & ~fresh)
+        exact = jnp.all(off <= frame.allowed(here, EXACT)) | (was_small & ~fresh)
         level = jnp.any((here.slopes == 0) & (misses > 0))
         hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
         hopeless &= new.merit.seeking & ((new.length < now.radius) | ~now.good)
@@ -96,7 +100,7 @@ class SQP(Method[Standpoint]):
         """Nearly dependent constraints give way. They are stiffer in a smaller box."""
         here, misses = now.here, frame.misses(now.here)
         left = violation(here.values + product(here.jacobian, new.move), frame.equal)
-        gave = jnp.any((left > misses / 2) & (misses > EXACT * frame.allowed(here)))
+        gave = jnp.any((left > misses / 2) & (misses > frame.allowed(here, EXACT)))
         return jnp.where(
             gave & ~new.merit.seeking, jnp.maximum(new.length, now.radius / 8), now.radius
         )

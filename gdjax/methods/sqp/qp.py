@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gdjax.methods.linalg import crossed, diagonal, product, restrict, solve, times
+from gdjax.methods.linalg import crossed, diagonal, product, restrict, swept, times
 
 _BOLD = 8  # iterations, if there are so many times more parameters than constraints
 _ITERATIONS = 10  # for each parameter and constraint; a linear program takes about two
@@ -64,7 +64,7 @@ def minimum(program: QuadraticProgram, side: Array, rounds: Array) -> tuple[Arra
         ridge = diagonal(whole) * (len(low) * rounding) + jnp.finfo(low.dtype).tiny ** 0.5
         whole = restrict(whole + jnp.eye(len(low), dtype=low.dtype) * ridge, free)
         before = forces(step, multipliers)
-        move = solve(whole, jnp.where(free, -slope(step, before, working), 0))[0]
+        move = swept(whole, jnp.where(free, -slope(step, before, working), 0))
         target = step + move
         after = forces(target, multipliers)
         noise = rounding * (jnp.abs(multipliers) + stiffness * jnp.abs(values))

@@ -16,7 +16,6 @@ Tree = TypeVar("Tree")
 DESCENDING, POLISHING, RESTORING = ((np.int32(mode),) for mode in range(3))  # see `SQP`
 FIRST_RADIUS = 1 / 16  # units; and up to one for an infeasible start, which has no basin to keep
 INSIDE = 4  # last bits, by which steps aim inside an inequality
-EXACT = 1e-5  # of the allowance; a cost is off by a multiplier times what is left
 
 
 def either(first: Array, one: Tree, other: Tree) -> Tree:
@@ -63,8 +62,8 @@ class Frame(NamedTuple):
     def misses(self, point: Local) -> Array:
         return violation(point.values, self.equal)
 
-    def allowed(self, point: Local) -> Array:
-        return allowance(point.jacobian, point.x, self.setup.unit)
+    def allowed(self, point: Local, share: float = 1.0) -> Array:
+        return allowance(point.jacobian, point.x, self.setup.unit, share)
 
     def is_feasible(self, point: Local) -> Array:
         return jnp.all(self.misses(point) <= self.allowed(point))
