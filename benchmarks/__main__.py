@@ -8,7 +8,18 @@ import warnings
 
 import jax
 
-PARTS = ("speed", "trust", "search", "fits", "paper", "sweeps", "matrix", "small", "first")
+PARTS = (
+    "speed",
+    "trust",
+    "search",
+    "constrained",
+    "fits",
+    "paper",
+    "sweeps",
+    "matrix",
+    "small",
+    "first",
+)
 
 
 def main(wanted):

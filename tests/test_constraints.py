@@ -6,6 +6,7 @@ import pickle
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -14,8 +15,9 @@ from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, linpro
 import gdjax
 from benchmarks.problems.constrained import DESIGNS
 from gdjax import figures
+from gdjax.experiment.config import read_config
 
-DISC, ROOT = "x^2 + y^2 <= 1", 0.5**0.5
+DISC, HALF_ROOT = "x^2 + y^2 <= 1", 0.5**0.5
 
 
 def lowest(cost, constraints, bounds=(-2, 2), **more):
@@ -32,8 +34,8 @@ def test_scaling_a_constraint_changes_only_its_multiplier(decades, radius):
     result = lowest("x + y", "s*(x^2 + y^2) <= s*r^2", args=args)
     [minimum] = result.minima
     assert result.endings == {"converged": 32} and minimum.active == [True]
-    assert point(minimum) == approx([-radius * ROOT] * 2, rel=1e-10)
-    assert minimum.multipliers == approx([ROOT / radius / args["s"]], rel=1e-8)
+    assert point(minimum) == approx([-radius * HALF_ROOT] * 2, rel=1e-10)
+    assert minimum.multipliers == approx([HALF_ROOT / radius / args["s"]], rel=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,11 @@ def test_a_valley_along_a_constraint_is_one_flat_minimum():
 
 
 def test_no_stationary_point_is_taken_for_a_minimum():
-    top = [{"x": ROOT, "y": ROOT}, {"x": -ROOT, "y": -ROOT}, {"x": 0, "y": 0}] * 3
+    top = [
+        {"x": HALF_ROOT, "y": HALF_ROOT},
+        {"x": -HALF_ROOT, "y": -HALF_ROOT},
+        {"x": 0, "y": 0},
+    ] * 3
     starts = {name: [one[name] for one in top] for name in "xy"}
     result = lowest("-(x - y)^2 - (x + y)^2/2", DISC, starts=starts)
     assert result.runs.cost == approx(-2)
@@ -142,16 +148,15 @@ def test_every_form_gives_the_same_minimum():
         result = lowest(
             jnp.sum, constraints, [(-2, 2)] * 2, args={"r": 1} if forms[0] is constraints else ()
         )
-        assert result.x == approx([-ROOT] * 2)
-        assert list(map(np.sum, result.minima[0].multipliers)) == approx([ROOT, 0])
+        assert result.x == approx([-HALF_ROOT] * 2)
+        assert list(map(np.sum, result.minima[0].multipliers)) == approx([HALF_ROOT, 0])
 
 
 def test_the_spring_reaches_its_published_optimum_with_no_start():
-    spring = DESIGNS[0]
-    result = gdjax.minimize(spring.cost, bounds=spring.bounds, constraints=spring.constraints)
+    result = gdjax.minimize(**read_config(ROOT / "configs/spring.yaml").values)
     [minimum] = result.minima
-    assert minimum.cost == approx(spring.best, rel=1e-6) and minimum.kind == "global"
-    assert minimum.active[0].tolist() == [True, True, False, False] and result.unseen < 0.01
+    assert minimum.cost == approx(DESIGNS[0].best, rel=1e-6) and minimum.kind == "global"
+    assert minimum.active == [True, True, False, False] and result.unseen < 0.01
 
 
 def test_a_search_learns_under_constraints():
@@ -173,7 +178,7 @@ def test_figures_shade_what_is_infeasible():
     assert "infeasible" in figures.contours(result).axes[0].get_legend_handles_labels()[1]
     spans = [p for p in figures.slices(result).axes[0].patches if hasattr(p, "get_width")]
     edges = [(span.get_x(), span.get_x() + span.get_width()) for span in spans]
-    assert np.ravel(edges) == approx([-2, -ROOT, ROOT, 2], abs=0.02)
+    assert np.ravel(edges) == approx([-2, -HALF_ROOT, HALF_ROOT, 2], abs=0.02)
     figures.surface(result)
 
 
@@ -193,14 +198,16 @@ def test_a_sweep_moves_a_limit_and_knows_when_a_constraint_has_changed(tmp_path)
 def test_configs_and_the_command_line_take_constraints(run_cli, tmp_path):
     words = "minimize", "x + y", "--bounds=-2:2", "--starts", 32, "--json", "--constraints"
     code, out, _ = run_cli(*words, DISC)
-    assert code == 0 and json.loads(out)["minima"][0]["multipliers"] == approx([ROOT])
+    assert code == 0 and json.loads(out)["minima"][0]["multipliers"] == approx([HALF_ROOT])
     code, out, _ = run_cli(*words, "x^2 + y^2 <= -1")
     assert code == 1 and json.loads(out)["conflict"] == ["x^2 + y^2 <= -1"]
     (tmp_path / "in").mkdir()
     (tmp_path / "in/g.py").write_text("def g(p):\n    return 1 - p['x']**2 - p['y']**2\n")
     keys = "cost: x + y\nbounds: [-2, 2]\nstarts: 32\nconstraints:\n- {type: ineq, fun: 'g.py:g'}\n"
     (tmp_path / "in/c.yaml").write_text(keys)
-    assert run_cli("run", "in/c.yaml")[0] == 0 and gdjax.load("runs/c").cost == approx(-2 * ROOT)
+    assert run_cli("run", "in/c.yaml")[0] == 0 and gdjax.load("runs/c").cost == approx(
+        -2 * HALF_ROOT
+    )
     assert "constraints[0] (g)" in (tmp_path / "runs/c/report.html").read_text()
 
 
