@@ -14,6 +14,7 @@ from jax import Array
 from gdjax.methods.linalg import diagonal, dot, times
 
 _KEPT = 0.2  # of the curvature along a step, at the least
+_GUARD = 4  # last bits of the diagonal, for each parameter
 _MOST_EASED = 0.5  # all of B in one step, as in `BFGS`
 
 
@@ -49,12 +50,12 @@ def updated(
     step, change, _, met, expected = secant
     use &= jnp.isfinite(dot(change, change))
     curved = use & (met > jnp.finfo(met.dtype).eps ** 0.5 * expected)
+    identity = jnp.eye(step.size, dtype=step.dtype)
     if (matrix := given) is None:
-        eased = jnp.where(curved & timid, jnp.clip(met / expected, _MOST_EASED, 1), 1)
+        eased = jnp.where(use & timid, jnp.clip(met / expected, _MOST_EASED, 1), 1)
         seed = jnp.max(diagonal(known.matrix)) * jnp.where(timid, _KEPT, 1)
         seed = jnp.where(use, jnp.minimum(seed, first), first)
         seed = jnp.where(curved, met / dot(step, step), seed)
-        identity = jnp.eye(step.size, dtype=step.dtype)
         matrix = jnp.where(known.scaled, known.matrix * eased, identity * seed)
     expected = dot(step, pulled := times(matrix, step))
     use &= expected > 0
@@ -62,4 +63,8 @@ def updated(
     change = jnp.where(met > 0, share * change + (1 - share) * pulled, _KEPT * pulled)
     gained = jnp.where(use, change / jnp.sqrt(dot(step, change)), 0)
     lost = jnp.where(use, pulled / jnp.sqrt(expected), 0)
-    return Hessian(matrix + gained[:, None] * gained - lost[:, None] * lost, known.scaled | curved)
+    # Rounding must not leave it indefinite. If it does all the same, B begins anew.
+    guard = jnp.where(use, step.size * _GUARD * jnp.finfo(met.dtype).eps, 0) * diagonal(matrix)
+    matrix += gained[:, None] * gained - lost[:, None] * lost + identity * guard
+    sound = jnp.all(diagonal(matrix) >= 0)
+    return Hessian(jnp.where(sound, matrix, identity * first), (known.scaled | curved) & sound)

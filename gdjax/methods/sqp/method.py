@@ -80,15 +80,16 @@ class SQP(Method[Standpoint]):
         return Standpoint(*known, zero, zero + jnp.inf, no, edged, none, none)
 
     def _prospect(
-        self, frame: Frame, now: Scored, new: Proposal, last: Proposal, fresh: Array
+        self, frame: Frame, now: Scored, new: Proposal, last: Proposal, informed: Array
     ) -> _Prospect:
+        """A first step is not `informed` of the multipliers, and so lands a little off."""
         here, misses, at = now.here, frame.misses(now.here), frame.in_units(jnp.abs(now.here.x))
         size = resolution(at, 1, self.floor)
         rounding = 2 * INSIDE * frame.eps * (at + jnp.max(size))
         near = jnp.maximum(frame.setup.tol * size, rounding)
         small, was_small = (jnp.all(jnp.abs(one.move) <= near) for one in (new, last))
         off = jnp.where(new.multipliers != 0, jnp.abs(here.values), misses)
-        exact = jnp.all(off <= frame.allowed(here, EXACT)) | (was_small & ~fresh)
+        exact = jnp.all(off <= frame.allowed(here, EXACT)) | (was_small & now.accept & informed)
         level = jnp.any((here.slopes == 0) & (misses > 0))
         hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
         hopeless &= new.merit.seeking & ((new.length < now.radius) | ~now.good)
@@ -123,7 +124,10 @@ class SQP(Method[Standpoint]):
             frame, Local(run.trial, found.cost, gradient, found.values, jacobian), old, fresh
         )
         new = proposed(frame, now, last, hessian := learned(frame, now, old, found.matrix))
-        here, (small, exact, stuck, level) = now.here, self._prospect(frame, now, new, last, fresh)
+        here, (small, exact, stuck, level) = (
+            now.here,
+            self._prospect(frame, now, new, last, run.steps > 0),
+        )
 
         feasible, has_cost, moved = (
             frame.is_feasible(here),
