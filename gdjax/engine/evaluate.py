@@ -27,7 +27,16 @@ _THREAD_OPERATIONS = 1 << 20  # fewer do not repay waking a thread
 
 
 def cost_inputs(setup: Setup) -> Inputs:
-    return Inputs.of(Setup(setup.data, setup.low, setup.high, None, constraints=setup.constraints))
+    return Inputs.of(
+        Setup(
+            setup.data,
+            setup.low,
+            setup.high,
+            None,
+            constraints=setup.constraints,
+            heeded=setup.heeded,
+        )
+    )
 
 
 def measuring(

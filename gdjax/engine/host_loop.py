@@ -48,7 +48,10 @@ class HostLoop(NamedTuple):
     ) -> "HostLoop | None":
         """None where the work repays fusing. The work alone decides, so that results repeat."""
         size, dtype, device = objective.size, objective.dtype, hardware.devices[0]
-        data, settings = cost_inputs(setup), Inputs.of(setup._replace(data=(), constraints=()))
+        data, settings = (
+            cost_inputs(setup),
+            Inputs.of(setup._replace(data=(), constraints=(), heeded=None)),
+        )
         steps = np.minimum(every_cell(setup.max_steps), USUAL_STEPS).max()
         brief = hardware.trips_left >= (steps + 1) * (1 + count / _RUNS_A_TRIP)
         small = size <= _MOST_PARAMETERS and objective.operations <= _MOST_OPERATIONS

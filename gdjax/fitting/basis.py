@@ -39,8 +39,15 @@ def is_linear(regression: Regression) -> bool:
 
 def is_convex(regression: Regression) -> bool:
     """Whether any minimum is the lowest."""
-    if regression.likelihood.name == "cauchy" or not is_linear(regression):
-        return False
+    return (
+        regression.likelihood.name != "cauchy"
+        and is_linear(regression)
+        and has_linear_rows(regression)
+    )
+
+
+def has_linear_rows(regression: Regression) -> bool:
+    """Whether any constraints are linear."""
     if regression.conditions is None:
         return True
     rows = regression.conditions.traced(regression.trace.dtype).constraints

@@ -16,6 +16,7 @@ from gdjax.fitting.derivation import Derivation, read_rules
 from gdjax.fitting.model import Model
 from gdjax.fitting.models import MODELS
 from gdjax.fitting.parameters import Parameters
+from gdjax.methods.linalg import product
 from gdjax.problem.constraints import (
     KEY,
     Between,
@@ -28,6 +29,8 @@ from gdjax.problem.constraints import (
     read_constraints,
     trace_constraints,
 )
+from gdjax.problem.objective import Setup
+from gdjax.problem.precision import precision
 
 _ACROSS = re.compile(r"\[|\b(sum|mean)\s*\(")  # in a joint fit, these reach across the groups
 
@@ -43,6 +46,7 @@ class Conditions:
     derived: Mapping[str, Any]
     parameters: Parameters
     groups: tuple[object, ...] = ()
+    mixing: np.ndarray | None = None  # see Parameters; the constraints are then linear
     _traced: dict[np.dtype, Traced] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -56,6 +60,11 @@ class Conditions:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Conditions, tuple(getattr(self, own.name) for own in fields(self)[:-1])
+
+    @property
+    def compare_groups(self) -> bool:
+        """Whether some name a group, so that the groups must be fitted together."""
+        return any(isinstance(one, str) and re.search(r"\[\s*['\"‘“]", one) for one in self.given)
 
     def joint(
         self, parameters: Parameters, groups: tuple[object, ...], shares: bool
@@ -115,17 +124,39 @@ class Conditions:
             derivation, own = self._derivation(stated), set(self.parameters.own)
 
             def point(leaves: Sequence[Array], _: Sequence[Array]) -> Point:
-                flat = jnp.concatenate([jnp.ravel(leaf) for leaf in leaves])
                 with jax.numpy_rank_promotion("allow"):
                     named = derivation.named(dict(self.parameters.layout.assemble(leaves)), own)
-                return Point({name: named[name] for name in self.model.parameters}, flat, named)
+                return Point(
+                    {name: named[name] for name in self.model.parameters}, _flat(leaves), named
+                )
 
             pairs = zip(stated, self.each, strict=True)
             prepared = [self._prepared(one, each, derivation, own) for one, each in pairs]
             found = trace_constraints(prepared, self.parameters.layout, dtype, point)
             labels = dict.fromkeys(np.flatnonzero(self.each).tolist() * bool(own), self.groups)
-            self._traced[dtype] = found._replace(statement=found.statement.labelled(labels))
+            statement = found.statement.labelled(labels)
+            found = found if self.mixing is None else _in_basis(found, self.mixing)
+            self._traced[dtype] = found._replace(statement=statement)
         return self._traced[dtype]
+
+
+def _in_basis(linear: Traced, mixing: np.ndarray) -> Traced:
+    """With their large terms cancelled once, and not anew with other rounding at each point."""
+    rows, ones = linear.constraints, np.ones(len(mixing), linear.constraints.dtype)
+    with precision(rows.dtype), jax.numpy_rank_promotion("allow"):
+        setup = Setup((), -np.inf * ones, np.inf * ones, ones, constraints=linear.data)
+        offset, slopes = (np.asarray(v, float) for v in jax.jit(rows.linearized)(0 * ones, setup))
+    matrix, high = (slopes @ mixing).astype(rows.dtype), np.where(rows.equal, -offset, np.inf)
+    stated = Stated(
+        "", (Between(lambda point: product(jnp.asarray(matrix), point.flat), -offset, high),)
+    )
+    return trace_constraints(
+        [stated], rows.layout, rows.dtype, lambda leaves, _: Point(None, _flat(leaves), {})
+    )
+
+
+def _flat(leaves: Sequence[Array]) -> Array:
+    return jnp.concatenate([jnp.ravel(leaf) for leaf in leaves])
 
 
 def _not_loaded(_: object) -> Array:

@@ -121,9 +121,8 @@ class Derivation:
         picked = dict(values)
         for item in [item for item in getattr(rule, "postfix", ()) if isinstance(item, OfGroup)]:
             if not self.groups:
-                lacks = "no by" if key == "derived" else "no by with shared, to fit them together"
                 raise Error(
-                    f"{item.name}[{item.label!r}] names a group, and the fit has {lacks}.", key
+                    f"{item.name}[{item.label!r}] names a group, and the fit has no by.", key
                 )
             at = find_group(item.label, places(self.groups), key)  # type: ignore[arg-type]
             picked[item] = values[item.name][at] if item.name in own else values[item.name]

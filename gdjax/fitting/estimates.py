@@ -7,7 +7,9 @@ import numpy as np
 
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.uncertainty import Errors, is_unseen
+from gdjax.methods.base import Stop
 
+PINNED = 1e-6  # of the error that a sum would have if its terms did not cancel; less is rounding
 _NOISELESS = 1e-12  # of the variance of y; residuals below it are rounding
 
 
@@ -85,7 +87,23 @@ class Estimates:
             covariance = mixing @ spread @ mixing.swapaxes(1, 2)
             if values is None:
                 undetermined = is_unseen(undetermined[:, :, None] * (basis != 0).T)
-        failed = ~np.isfinite(found.cost)[:, None]
+        failed = (~np.isfinite(found.cost) | (status == Stop.INFEASIBLE))[:, None]
+        if errors.walled is not None and errors.active is not None:
+            apart, walled = np.sqrt(np.abs(np.diagonal(spread, axis1=1, axis2=2))), errors.walled
+            if basis is not None:
+                apart, walled = (
+                    (np.abs(mixing) @ apart[..., None])[..., 0],
+                    np.any(walled, 1, keepdims=True),
+                )
+            pinned = np.diagonal(covariance, axis1=1, axis2=2) <= (PINNED * apart) ** 2
+            pinned &= (
+                np.any(errors.active, 1, keepdims=True) & usual[:, None] & ~undetermined & ~failed
+            )
+            # An inequality that leaves a parameter no room is a bound of it.
+            covariance, at_bound = (
+                np.where(either(pinned), 0, covariance),
+                at_bound | (pinned & walled),
+            )
         if whole and (missing := at_bound | undetermined | failed).any():
             covariance = np.where(either(missing), np.nan, covariance)
             *rows, at = np.nonzero(across(undetermined & ~failed))

@@ -18,7 +18,6 @@ from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.quantities import Quantities, measure
 from gdjax.fitting.result import FitResult, Intervals
 from gdjax.fitting.solve import solve
-from gdjax.problem.statement import Statement
 from gdjax.progress import Progress
 from gdjax.search.options import MOST_SEED, whole_number
 from gdjax.search.result import Result
@@ -91,9 +90,7 @@ class Fit(FitResult[float]):
     @property
     def active(self) -> list[str]:
         """The constraints on which the fit lies. Its errors are taken along those."""
-        if self.description.statement is None or self.estimates.active is None:
-            return []
-        return Statement.from_plain(self.description.statement).names(self.estimates.active[0])
+        return self._active(0)
 
     @property
     def residuals(self) -> np.ndarray:

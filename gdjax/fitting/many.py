@@ -67,6 +67,11 @@ class Fits(FitResult[np.ndarray]):
         return {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
 
     @property
+    def active(self) -> list[list[str]]:
+        """For each fit, the constraints on which it lies."""
+        return list(map(self._active, range(len(self))))
+
+    @property
     def notes(self) -> list[str]:
         """What to doubt, and in which data sets."""
         return self._once("notes", lambda: notes.about_fits(self, self._twins()))

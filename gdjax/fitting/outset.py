@@ -72,7 +72,10 @@ def _under_constraints(problem: FitProblem) -> tuple[np.ndarray, Tries | None]:
     if not needs_search(problem):
         return chosen(problem)
     points, tries = _searched(problem.under(None))
-    if working.has_peaks or working.feasible(points[:, 0], problem.hardware(False)).all():
+    searched = needs_search(problem.under(None))  # or else the points are mere zeros
+    if working.has_peaks or (
+        searched and working.feasible(points[:, 0], problem.hardware(False)).all()
+    ):
         return points, tries
     if problem.pooled is not None and (pooled := problem.pooled.regression.conditions):
         if (own := pooled.of_one_group(conditions)) is None:

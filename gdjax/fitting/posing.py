@@ -155,6 +155,8 @@ def pose(options: Options, model: Any, x: Any = None, y: Any = None, **more: Any
 
     problem = with_peaks(build(None), more.get("bounds"), build)
     shared = shared_names(more.get("shared"))
-    problem = joined(problem, shared) if shared else problem
+    conditions, groups = problem.regression.conditions, problem.regression.data.groups
+    together = shared or (groups and conditions and conditions.compare_groups)
+    problem = joined(problem, shared) if together else problem
     _ = problem.stating.statement  # a mistake in the constraints shows before the search
     return problem

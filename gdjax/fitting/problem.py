@@ -11,7 +11,7 @@ import numpy as np
 from gdjax.engine.hardware import Hardware, host
 from gdjax.errors import Error
 from gdjax.fitting import prediction
-from gdjax.fitting.basis import Basis, is_linear
+from gdjax.fitting.basis import Basis, has_linear_rows, is_linear
 from gdjax.fitting.conditions import Conditions
 from gdjax.fitting.dataset import Dataset
 from gdjax.fitting.groups.cells import Alike, alike_in, split
@@ -149,7 +149,11 @@ class FitProblem:
     def joint(self, shared: Sequence[str]) -> "FitProblem":
         regression = joined(self.regression, self.longest.regression, shared)
         if conditions := self.regression.conditions:
-            joint = conditions.joint(regression.parameters, regression.data.groups, bool(shared))
+            joint = conditions.joint(
+                regression.parameters,
+                regression.data.groups,
+                bool(shared) or conditions.compare_groups,
+            )
             regression = replace(regression, conditions=joint)
         return replace(self, regression=regression, pooled=self, outset=None)
 
@@ -184,12 +188,14 @@ class FitProblem:
             or not self.rebased
             or self.alike is Alike.ROWS
         )
-        possible = self.rebased and by_rows and not (regression.arrow or regression.conditions)
+        possible = self.rebased and by_rows and not regression.arrow
         if self.standardize and not (possible and is_linear(regression)):
             message = "standardize needs a model that is linear in its parameters, or 'logistic'."
             raise Error(message, "standardize")
         plain = self.automatic and not regression.parameters.bounded and self.region is None
-        if self.standardize or (plain and possible and is_linear(regression)):
+        if self.standardize or (
+            plain and possible and is_linear(regression) and has_linear_rows(regression)
+        ):
             return Basis.of(regression.alone(), self.standardize, self.hardware(True))
         return None
 
@@ -199,12 +205,17 @@ class FitProblem:
         regression = self.regression
         plain = self.automatic and not regression.parameters.bounded and not self.options.record
         plain = plain and regression.likelihood.name == "squared" and regression.cells == 1
-        sound = regression.observations.sound
+        sound, plain = regression.observations.sound, plain and not regression.conditions
         return plain and self.basis is not None and bool(sound(regression.size)[0])
 
     @cached_property
     def working(self) -> Regression:
-        return self.regression if self.basis is None else self.basis.restated(self.regression)
+        if self.basis is None:
+            return self.regression
+        conditions = self.regression.conditions and replace(
+            self.regression.conditions, mixing=self.basis.mixing, _traced={}
+        )
+        return replace(self.basis.restated(self.regression), conditions=conditions)
 
     def hardware(self, batched: bool, many_cells: bool = False) -> Hardware:
         return Hardware.of(self.options.device, batched, self.progress, many_cells, not many_cells)

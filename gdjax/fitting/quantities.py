@@ -6,14 +6,13 @@ import numpy as np
 
 from gdjax.fitting.delta import TINY, Part, errors_of
 from gdjax.fitting.derivation import Derivation
-from gdjax.fitting.estimates import Estimates
+from gdjax.fitting.estimates import PINNED, Estimates
 from gdjax.fitting.groups import blocks
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.uncertainty import in_batches
 from gdjax.methods.forms import Arrow
 from gdjax.problem.layout import Layout
 
-_PINNED = 1e-6  # of the error that its parameters would give it if they did not cancel
 _ROUNDING = 1e-9  # of a derivative, by which two ways to it may differ
 
 
@@ -43,7 +42,7 @@ def _of_one(derivation: Derivation, problem: FitProblem, found: Estimates) -> Qu
     errors = part.errors(slopes.T)
     if found.active is not None and found.active.any():  # they leave some quantities only rounding
         apart = np.abs(slopes.T) @ np.sqrt(np.abs(np.diagonal(part.spread)))
-        errors[errors < _PINNED * apart] = 0
+        errors[errors < PINNED * apart] = 0
     errors = _marked(errors, slopes.T != 0, np.zeros(1, bool), part.at_bound)
     return Quantities(derivation.layout, values, errors, np.full(len(values), found.dof[0]))
 

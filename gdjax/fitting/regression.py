@@ -48,6 +48,7 @@ _REFIT_STEPS = 500  # from near a best fit, more mean that there is none
 _LARGEST_WHOLE = 32  # parameters of a joint fit; beyond, its matrix is kept in blocks
 _FLAT = Layout.by_name({})
 _STEEPEST = 30  # an ordinary model's slope, in ranges of y over a span of x
+_NOUGHT = 1e-12  # of a typical size
 _SAMPLED_CELLS = 64  # that show the size of y
 
 
@@ -274,6 +275,9 @@ class Regression:
         unit = magnitudes(
             points, self.parameters.layout if self.parameters.arrow is None else _FLAT
         )
+        if self.conditions:  # one at zero is left a rounding away from it
+            shrinks = np.isin(self.parameters.layout.leaf_of_entries, list(self.roles.prefactors))
+            points = np.where(shrinks | (np.abs(points) > _NOUGHT * self.typical), points, 0)
         return unit if points.all() else np.where(points == 0, self.typical, unit)
 
     def runner(self, hardware: Hardware, setup: Setup | None = None) -> Runner[Residuals]:

@@ -20,9 +20,10 @@ from gdjax.fitting.likelihoods import CHANCES
 from gdjax.fitting.parameters import Named
 from gdjax.fitting.problem import FitProblem
 from gdjax.fitting.quantities import Quantities
-from gdjax.methods.base import STATUSES
+from gdjax.methods.base import STATUSES, Stop
 from gdjax.problem.layout import Layout, real_array
 from gdjax.problem.precision import unpickled
+from gdjax.problem.statement import Statement
 from gdjax.search.errors import critical_value, named_pairs
 from gdjax.shown import Shown
 from gdjax.storage import Arrays, Record
@@ -129,6 +130,12 @@ class FitResult(Shown, Generic[Each]):
         """With `standardize=True`, the parameters on the standardized features."""
         named = self.description.parameters.named(self.estimates.point[self._rows])
         return named if self.description.standardize else None
+
+    def _active(self, cell: int) -> list[str]:
+        if self.description.statement is None or self.estimates.active is None:
+            return []
+        flags = self.estimates.active[cell] & (self.estimates.status[cell] != Stop.INFEASIBLE)
+        return Statement.from_plain(self.description.statement).names(flags) if flags.any() else []
 
     def critical_value(self, level: float, dof: np.ndarray | None = None) -> np.ndarray:
         """Standard errors within the two-sided `level`: Student's t, if noise is estimated."""

@@ -25,6 +25,7 @@ from gdjax.search.runner import Runner
 NUMBERS_AT_ONCE = 1 << 24  # of Jacobians or resamplings: some hundred megabytes
 DOUBTFUL = 1e-6  # a smaller pivot leaves the normal equations with too few digits
 LARGEST_COVARIANCE = 10 * LARGEST_DENSE  # parameters; 32 MB
+_NOUGHT = 1e-12  # of the change of a parameter that would spoil the fit
 _PINNED = 1e-3  # of its variance is left to a parameter that a prediction of zero holds
 
 
@@ -65,6 +66,7 @@ class Errors(NamedTuple):
     undetermined: np.ndarray
     rank: np.ndarray
     active: np.ndarray | None = None  # of the constraints' rows
+    walled: np.ndarray | None = None  # the parameters in an inequality that is active
 
 
 def squares(
@@ -252,7 +254,10 @@ def estimate(
     doubtful = ~(pivot > least) & np.isfinite(moments.rss)
     active, normals = None, np.empty((len(x), 0, size))
     if objective.constraints:
-        active, normals = active_normals(runner, x, unit, cell)
+        own = np.sqrt(np.abs(np.diagonal(inverted, axis1=1, axis2=2)))
+        active, normals = active_normals(
+            runner, x, unit, cell, _NOUGHT * np.nan_to_num(own, posinf=0)
+        )
         normals *= free[:, None]
         rows = np.flatnonzero(active.any(axis=1) & ~doubtful & np.isfinite(moments.rss))
         inverted[rows], lost = _conditioned(inverted[rows], normals[rows], objective.dtype)
@@ -272,7 +277,9 @@ def estimate(
         inverted[rows], rank[rows] = np.swapaxes(kept, 1, 2) @ kept, seen.sum(axis=1)
         unit[rows] /= scale * np.sqrt(worth)[:, None]
         undetermined[rows] = is_unseen(vectors * ~seen[..., None])
-    if objective.constraints:  # an inequality that leaves a parameter no room is a bound of it
-        walled = normals[:, objective.constraints.equalities :].any(axis=1)
-        free &= ~(walled & ~inverted.any(axis=1) & ~undetermined)
-    return Errors(moments, free, inverted, pivot, unit, undetermined & free, rank, active)
+    walled = (
+        np.asarray(normals[:, rows_of.equalities :].any(axis=1))
+        if (rows_of := objective.constraints)
+        else None
+    )
+    return Errors(moments, free, inverted, pivot, unit, undetermined & free, rank, active, walled)

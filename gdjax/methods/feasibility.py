@@ -5,9 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from gdjax.methods.base import COST_ROUNDING, Method, Numbers, default_tol, resolution
+from gdjax.methods.base import Method, Numbers, default_tol
 
-EXACT = 1e-5  # of the allowance; a cost is off by a multiplier times what is left
+_DIGITS = 11 / 8  # of the tolerance: 1e-11 in float64. Times of 1.7e9 s have limits a second apart
+_LAST_BITS = 16
+EXACT = 1e-2  # of the allowance; a cost is off by a multiplier times what is left
 
 
 def violation(values: Numbers, equal: np.ndarray) -> Numbers:
@@ -22,8 +24,9 @@ def allowance(jacobian: Numbers, x: Numbers, unit: Numbers, share: float = 1.0) 
     """
     xp = np if isinstance(x, np.ndarray) else jnp
     at = abs(x) / xp.where(unit > 0, unit, np.inf)
-    near = share * default_tol(x.dtype) * resolution(at, 1, Method.floor)
-    near = xp.maximum(near, COST_ROUNDING * np.finfo(x.dtype).eps * at)
+    tol = default_tol(x.dtype)
+    near = share * (tol**_DIGITS * xp.minimum(at, 1) + tol * Method.floor)
+    near = xp.maximum(near, _LAST_BITS * np.finfo(x.dtype).eps * at)
     return (abs(jacobian) * near[..., None, :]).sum(axis=-1)
 
 

@@ -18,10 +18,12 @@ from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Constraints, Setup
 from gdjax.problem.precision import precision
 from gdjax.problem.program import Data, trace
+from gdjax.problem.region import Region
 from gdjax.problem.statement import Statement
 
 KEY = "constraints"
 MOST_PARAMETERS, MOST_ROWS = 1000, 5000  # a step factors a matrix that has a term for each row
+_JUMP = 100  # times the change over as long a step beside it
 _FORMS = (
     "a formula ('x + y <= 1'), {'type': 'eq' or 'ineq', 'fun': g}, or SciPy's NonlinearConstraint "
     "or LinearConstraint"
@@ -234,3 +236,30 @@ def trace_constraints(
         weights = np.ones(math.prod(program.outputs[0].shape), dtype)
         example = Setup((), -ones, ones, ones, constraints=(*more, *data), multipliers=weights)
         return Traced(found.with_supported_modes(example), data, met[0][1])
+
+
+def check_periods(traced: Traced, data: Data, region: Region) -> None:
+    """Refuse a constraint that jumps where a parameter wraps: no slope leads back over that."""
+    if region.period is None:
+        return
+    rows, (low, high) = traced.constraints, region.period
+    wraps, step = np.flatnonzero(~np.isnan(low)), np.finfo(rows.dtype).eps ** 0.5 * (high - low)
+    points = np.tile(region.draw(0, 0, 1), (len(wraps), 4, 1))
+    near = np.array([high - 2 * step, high - step, low + step, low + 2 * step])
+    points[np.arange(len(wraps)), :, wraps] = near.T[wraps]
+    with precision(rows.dtype), jax.numpy_rank_promotion("allow"):
+        at_each = jax.jit(jax.vmap(jax.vmap(rows.rows, (0, None)), (0, None)))
+        values = np.asarray(
+            at_each(points.astype(rows.dtype), Setup((), None, None, None, constraints=data))
+        )
+    before, across, after = np.abs(np.diff(values, axis=1)).swapaxes(0, 1)
+    rounding = np.finfo(rows.dtype).eps ** 0.75 * (np.abs(values).max(axis=1) + 1e-300)
+    for at, row in np.argwhere(across > _JUMP * (before + after + rounding))[:1]:
+        name, [text] = (
+            rows.layout.name(wraps[at]),
+            traced.statement.names(np.arange(rows.count) == row),
+        )
+        mend = (
+            f"Give an arc as bounds without periodic, or as in cos({name} - middle) >= cos(half)."
+        )
+        raise Error(f"The constraint {text:.80} jumps where {name} wraps around. {mend}", KEY)

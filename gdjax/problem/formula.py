@@ -77,6 +77,7 @@ _TOKEN = re.compile(
     r"""|(?P<label>(?<=\[)\s*(?:'.*?'|".*?")(?=\s*\]))"""
     r"|(?P<name>[^\W\d]\w*)|(?P<sign>\*\*|[<>=!]=|\S)"
 )
+_SLICE = re.compile(r"\s*\[\s*(-?[0-9]{1,7})?\s*:\s*(-?[0-9]{1,7})?\s*\]")
 
 
 class OfGroup(NamedTuple):
@@ -159,7 +160,7 @@ class _Parser:
         if found == ".":
             self.fail("'.' is not allowed. Write exp(x), without a module's name.")
         if found == "[":
-            self.fail("an index is a number, or a group's label in quotes, as in k['A'].")
+            self.fail("an index is a number, a slice, or a group's label in quotes, as in k['A'].")
         if found == "(" or found[:1].isalnum():
             self.fail(f"an operator is missing before {found!r}. Write 2*x, not 2x.")
         self.fail(f"{found!r} is not allowed here." if found else f"a {sign!r} is missing.")
@@ -205,6 +206,10 @@ class _Parser:
                 self.lengths[token] = max(self.lengths.get(token, 0), index + 1)
                 self.postfix.append((1, operator.itemgetter(index)))
                 self.at += 3
+            if part := _SLICE.match(self.text, self.tokens[self.at - 1].end()):
+                limits = (int(limit) if limit else None for limit in part.groups())
+                self.postfix.append((1, operator.itemgetter(slice(*limits))))
+                self.at += len(_TOKEN.findall(part[0]))
         else:
             self.fail(f"a number or a name is missing{f' before {token!r}' if token else ''}.")
 

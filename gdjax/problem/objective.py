@@ -35,6 +35,7 @@ class Setup(NamedTuple):
     step: Any = None  # the number of this step, which chooses a minibatch
     constraints: Data = ()  # their arguments and captures
     multipliers: Any = None  # see `Constraints`
+    heeded: Any = None  # their rows that count, if not all do
 
 
 class Expansion(NamedTuple):
@@ -215,7 +216,8 @@ class Constraints(Objective):
         return self.program.operations * min(self.size, self.count) + self.size * self.count
 
     def rows(self, x: Array, setup: Setup) -> Array:
-        return self.program(*self.layout.split(x), *setup.constraints)[0]
+        [rows] = self.program(*self.layout.split(x), *setup.constraints)
+        return rows if setup.heeded is None else jnp.where(setup.heeded, rows, ~self.equal)
 
     def value(self, x: Array, setup: Setup) -> Array:
         return jnp.sum(

@@ -21,6 +21,7 @@ from gdjax.problem.constraints import (
     Stated,
     by_name,
     check_names,
+    check_periods,
     names_in,
     read_constraints,
     trace_constraints,
@@ -325,7 +326,10 @@ def build_problem(
     setup, statement = Setup((*own, *data), low, high, None), None
     if stated:
         point = functools.partial(call.point, stated)
-        limiting, captured, statement = trace_constraints(stated, layout, working, point, firsts)
+        limiting, captured, statement = traced = trace_constraints(
+            stated, layout, working, point, firsts
+        )
+        check_periods(traced, (*firsts, *captured), area)
         objective = replace(objective, constraints=limiting)
         setup = setup._replace(constraints=(*own, *captured))
     return Problem(objective, setup, area, start, points, title, notes, 1.0, errors, statement)

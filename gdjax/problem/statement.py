@@ -35,6 +35,10 @@ class Statement:
     def _layout(self) -> Layout:
         return Layout(tuple((at,) for at in range(len(self.texts))), self.shapes, None)
 
+    @property
+    def constraint_of_row(self) -> np.ndarray:
+        return self._layout.leaf_of_entries[list(self.entry_of_row)]
+
     def totals(self, rows: np.ndarray) -> np.ndarray:
         """From (..., row) to (..., entry). An entry with two limits has two rows."""
         found = np.zeros((self._layout.size, *rows.shape[:-1]), rows.dtype)

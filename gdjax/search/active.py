@@ -37,14 +37,22 @@ def linearized(objective: Objective, x: Array, setup: Setup) -> tuple[Array, Arr
 
 
 def active_normals(
-    runner: Runner, x: np.ndarray, unit: np.ndarray, cell: np.ndarray
+    runner: Runner,
+    x: np.ndarray,
+    unit: np.ndarray,
+    cell: np.ndarray,
+    nought: np.ndarray | float = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(point, row): whether the point lies on it; and the slopes of those rows, per unit."""
+    """(point, row): whether the point lies on it; and the slopes of those rows, per unit.
+
+    A move by `nought` units is none, also for a parameter near zero.
+    """
     assert (rows := runner.objective.constraints) is not None
     x, unit = (v.astype(runner.objective.dtype) for v in np.broadcast_arrays(x, unit))
     values, jacobian = map(np.asarray, runner.evaluate(linearized, x, unit, cell))
     jacobian = np.where(np.isfinite(jacobian), jacobian, 0).astype(float)
-    active = rows.equal | (values <= _times(np.abs(jacobian), blur_at(x, unit) / unit))
+    near = allowance(jacobian, x, unit) + _times(np.abs(jacobian), nought + 0 * x)
+    active = rows.equal | (values <= near)
     return active, jacobian * active[..., None]
 
 
@@ -85,7 +93,10 @@ def _signed(
 class ActiveSet:
     """Of some points. It follows their multipliers as they are looked at again nearby."""
 
-    def __init__(self, runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -> None:
+    def __init__(
+        self, runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray, heeding: bool
+    ) -> None:
+        """Unless it is `heeding` every force, it lets go of those that the blur could explain."""
         assert (rows := runner.objective.constraints) is not None
         self.runner, self.scale, self.cell, self.equal = runner, scale, cell, rows.equal
         self.multipliers = np.zeros((len(x), rows.count))
@@ -101,8 +112,11 @@ class ActiveSet:
         own = np.nan_to_num(own * size / np.max(own * size, axis=1, keepdims=True), nan=1)
         self.metric = size / np.sqrt(np.maximum(own, _SOFTEST))
         blur, (low, high) = blur_at(x, scale), runner.bounds(cell)
-        self.blur, look = blur / scale / self.metric, self._measured(found, values, jacobian)
-        self.active = self.equal | (look.distances <= _times(np.abs(look.normals), self.blur))
+        self.blur, look = (
+            blur / scale / self.metric * (not heeding),
+            self._measured(found, values, jacobian),
+        )
+        self.active = self._on(x, values, jacobian)
         self.walls = 1.0 * (x - low <= blur) - (high - x <= blur)
         self.held = self.active.copy()
         forces, pulls, _ = self._forces(look, slice(None))
@@ -128,6 +142,9 @@ class ActiveSet:
     ) -> np.ndarray:
         allowed = np.nan_to_num(allowance(jacobian, x, self.scale, share))
         return (violation(values, self.equal) <= allowed).all(axis=1)
+
+    def _on(self, x: np.ndarray, values: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+        return self.equal | (values <= np.nan_to_num(allowance(jacobian, x, self.scale)))
 
     def _measured(
         self,
@@ -205,6 +222,9 @@ class ActiveSet:
     def costs(self, x: np.ndarray, steady: np.ndarray) -> np.ndarray:
         """Infinite where a point is not feasible; or not exactly so, unless it is `steady`."""
         found, values, jacobian = self._evaluated(x, slice(None))
+        look = self._measured(found, values, jacobian)
+        self.multipliers[:] = self._forces(look, slice(None))[0] / look.lengths
+        self.active[steady] = (self.held | self._on(x, values, jacobian))[steady]
         loose, exact = (self._feasible(x, values, jacobian, share) for share in (1, EXACT))
         return np.where(exact | (loose & steady), found.cost, np.inf).astype(x.dtype)
 

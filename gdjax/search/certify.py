@@ -16,6 +16,7 @@ from gdjax.engine.evaluate import apply
 from gdjax.methods.base import Numbers, default_tol, resolution
 from gdjax.methods.choice import LARGEST_DENSE
 from gdjax.methods.linalg import diagonal, dot, generic_direction, restrict, solve, times
+from gdjax.problem.cells import put_rows
 from gdjax.problem.objective import Objective, Setup
 from gdjax.search.active import ActiveSet
 from gdjax.search.curvature import (
@@ -85,10 +86,12 @@ def _newton_step(given: tuple[SecondOrder[Array], Array, Array, Array]) -> _Newt
     return _NewtonStep(unit, blur, slack, held, pivots, definite, target)
 
 
-def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -> Certificate:
+def _dense(
+    runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray, heeding: bool = False
+) -> Certificate:
     objective, (low, high), everyone = runner.objective, runner.bounds(cell), slice(None)
     tol, eps, effort = default_tol(x.dtype), np.finfo(x.dtype).eps, _effort(objective)
-    active = objective.constraints and ActiveSet(runner, x, scale, cell)
+    active = objective.constraints and ActiveSet(runner, x, scale, cell, heeding)
 
     def look(points: np.ndarray, rows: np.ndarray | slice) -> tuple[SecondOrder, _NewtonStep]:
         if active:
@@ -117,9 +120,8 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
     target[np.abs(target) < 64 * eps * blur] = 0  # the jitter's own rounding
     polished = np.clip(target, low, high)
     if active:
-        steady &= active.sound & (first.held | (first.pivots * blur / scale >= active.grain)).all(
-            axis=1
-        )
+        resolved = first.held | (first.pivots * blur / scale >= active.grain)
+        steady &= active.sound & resolved.all(axis=1)
         cost = active.costs(polished, steady)
     elif effort * objective.operations * len(x) <= _SPARE_OPERATIONS:
         cost = np.asarray(runner.evaluate(second_order, polished, scale, cell, effort).cost)
@@ -139,7 +141,7 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
     # Rounding alone, or the error of differences, can give a valley a slight and steady curvature.
     faint = (free & (first.pivots * (first.unit / scale) ** 2 < CLEAR * noise[:, None])).any(1)
     faint |= softest < np.where(here.exact, CLEAR * eps, 1 / CLEAR) * stiffest
-    return Certificate(
+    certificate = Certificate(
         cost=np.where(better, cost, here.cost),
         gradient=here.gradient,
         curvature=here.hessian,
@@ -155,6 +157,10 @@ def _dense(runner: Runner, x: np.ndarray, scale: np.ndarray, cell: np.ndarray) -
         multipliers=active.reported(regular) if active else np.empty((len(x), 0)),
         shaking=active.noise if active else np.zeros(len(x)),
     )
+    # It curves upward without the faint forces, and yet needs them: then they are real.
+    if active and not heeding and (rows := np.flatnonzero(steady & (cost == np.inf))).size:
+        put_rows(certificate, rows, _dense(runner, x[rows], scale[rows], cell[rows], True))
+    return certificate
 
 
 def _matrix_free(objective: Objective, x: Array, setup: Setup) -> Certificate[Array]:

@@ -29,6 +29,13 @@ _FIRST_ORDER_ADVICE = _ADVICE | {
     " learning_rate; if it swings, lower learning_rate.",
     "diverged": "diverged. Lower learning_rate, or add bounds if the cost falls for ever.",
 }
+_STALLED_ON_CONSTRAINTS = (
+    "stalled where the cost is level or too rough, or where constraints have kinks or only touch."
+    " Try other starts, or write them smoothly."
+)
+_NOT_FINITE_UNDER_CONSTRAINTS = (
+    "met a cost or a constraint that is not finite. Keep runs inside their domains with bounds."
+)
 _NO_START = "failed: the cost is not finite at the start. Check the data for NaN, and the bounds."
 
 
@@ -56,10 +63,12 @@ def about_problem(problem: Problem, settings: Record) -> Iterator[str]:
         yield f"No learning_rate was given, so {settings['method']} ran at its default."
 
 
-def about_conflict(names: list[str]) -> list[str]:
+def about_conflict(names: list[str], settings: Record) -> list[str]:
     shown = "; ".join(names[: 2 * _MOST_NAMES] + ["..."] * (len(names) > 2 * _MOST_NAMES))
     which = "These are in conflict" if len(names) > 1 else "This could not be met"
-    mend = "Loosen one, or give starts='auto' and a region to look elsewhere."
+    mend = f"Loosen {'one' if len(names) > 1 else 'it'}."
+    if settings["starts"] == 1:
+        mend += " Or give starts='auto' to look elsewhere."
     return [f"No feasible point was found. {which}: {shown}. {mend}"] * bool(names)
 
 
@@ -71,6 +80,10 @@ def about_runs(findings: Findings, settings: Record) -> Iterator[str]:
             advice = (_FIRST_ORDER_ADVICE if settings["first_order"] else _ADVICE)[status]
             began = np.isfinite(runs.cost[runs.status == STATUSES.index(status)]).any()
             advice = advice if began or status != "non_finite" else _NO_START
+            if status == "non_finite" and "constraints" in settings:
+                advice = _NOT_FINITE_UNDER_CONSTRAINTS
+            if status == "stalled" and "constraints" in settings:
+                advice = _STALLED_ON_CONSTRAINTS
             if status == "max_steps" and findings.effort.ending[0] >= Ending.TIME:
                 advice = "had not ended when the search was stopped."
             elif (

@@ -112,7 +112,7 @@ class Plan:
                 found = search(runner, propose, empty, record)
                 findings = found.findings(record, False).without_repeats(given)
             if problem.statement is not None:
-                findings = replace(findings, conflicts=conflicts(findings, runner, problem.region))
+                findings = replace(findings, conflicts=conflicts(findings, runner, problem))
             return findings.with_costs(problem.in_users_measure)
 
     def settings(self, cells: int = 1) -> Record:

@@ -194,7 +194,7 @@ class Result(Shown):
 
     @property
     def run_notes(self) -> list[str]:
-        return notes.about_conflict(self.conflict) or list(
+        return notes.about_conflict(self.conflict, self.settings) or list(
             notes.about_runs(self.findings, self.settings)
         )
 

@@ -136,7 +136,7 @@ class Runner(Generic[Cost]):
         missed = slack.missed(constraints.equal).any(axis=1)
         ends.cost[rows[missed]] = np.inf
         # Long steps leave curved constraints behind, so such a run may have followed them well.
-        hasty = (status == Stop.DIVERGED) | ((status == Stop.MAX_STEPS) & self.scouting)
+        hasty = np.isin(status, (Stop.DIVERGED, Stop.MAX_STEPS))
         # And one that is feasible only just would undercut the minimum that it is near.
         landing = np.where(missed, hasty, slack.inexact(constraints.equal).any(axis=1))
         if (some := rows[landing]).size and self.setup.method is not RESTORING:

@@ -14,6 +14,7 @@ from gdjax.methods.sqp.state import FIRST_RADIUS, Frame, Local, Standpoint, eith
 
 _LEAST_GAIN, _POOR, _GOOD = 1e-4, 0.25, 0.75  # of the promised fall (Nocedal and Wright, 4.1)
 _STRAIGHT = 1 / 8  # of a step; one that strays less is always inside the funnel
+_LOST = 1e3  # times further than a step could have led: the slopes have vanished
 _OVERSHOOT = 1.1  # of a correction, where the cost is not defined beyond the constraint
 
 
@@ -62,8 +63,9 @@ def scored(frame: Frame, tried: Local, old: Standpoint, fresh: Array) -> Scored:
     had_cost, defined = frame.has_cost(old.local), jnp.isfinite(jnp.sum(tried.values))
     on_edge = jnp.any(~frame.equal & (tried.values <= frame.allowed(tried)))
     lost = had_cost & (~(tried.cost < jnp.inf) | (on_edge & ~jnp.isfinite(jnp.sum(tried.gradient))))
-    astray = jnp.max(frame.misses(tried) * tried.per_slope)
+    astray, before = frame.distance(tried), frame.distance(old.local)
     near = merit.seeking | (astray <= jnp.maximum(old.funnel, _STRAIGHT * last.length))
+    near &= astray <= _LOST * (before + last.length)  # as where a product has a factor of zero
     gain, hidden = _gain(frame, tried, bend := _bend(tried, old), old)
     gain = jnp.where(defined & ~lost & near & (gain > 0), gain, 0)
     accept = fresh | (gain > _LEAST_GAIN) | (nudged & defined & ~lost)
@@ -79,7 +81,7 @@ def scored(frame: Frame, tried: Local, old: Standpoint, fresh: Array) -> Scored:
 
     radius = jnp.maximum(old.radius, jnp.where(gain > _GOOD, grown(last.length), 0))
     radius = jnp.where(gain < _POOR, jnp.where(accept, last.length / 2, last.length / 4), radius)
-    first = jnp.clip(2 * jnp.max(frame.misses(here) * here.per_slope), FIRST_RADIUS, 1)
+    first = jnp.clip(2 * frame.distance(here), FIRST_RADIUS, 1)
     radius = jnp.where(fresh | nudged, first, jnp.where(correct, old.radius, radius))
     tells = had_cost & ~(fresh | nudged | merit.seeking) & (accept | ((bend.met > 0) & ~correct))
     good, edged = fresh | nudged | (gain >= _GOOD), old.edged | (lost & on_edge)

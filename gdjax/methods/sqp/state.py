@@ -62,6 +62,10 @@ class Frame(NamedTuple):
     def misses(self, point: Local) -> Array:
         return violation(point.values, self.equal)
 
+    def distance(self, point: Local) -> Array:
+        """To the farthest constraint, in units, as its slope tells."""
+        return jnp.max(jnp.where((misses := self.misses(point)) > 0, misses / point.slopes, 0))
+
     def allowed(self, point: Local, share: float = 1.0) -> Array:
         return allowance(point.jacobian, point.x, self.setup.unit, share)
 
