@@ -62,6 +62,7 @@ def test_a_registered_model_keeps_to_its_constraints_in_each_group():
     finally:
         del models.MODELS["oral"]
     assert apart.params["ka"] == approx([1, 2], rel=0.03)
+    assert apart.active == [[], ["ka <= 2"]]
     assert np.isnan(apart.stderr["ka"]).tolist() == [False, True]
     assert (
         "Errors are taken along the constraints that are active in 1 group (fast): ka <= 2."
@@ -87,6 +88,7 @@ def test_a_fit_that_cannot_meet_its_constraints_is_no_success():
         ORAL, T, curve(1.5), guess=guess, bounds={"ka": (0, 3)}, constraints="ka >= 4"
     )
     assert found.status == "infeasible" and not found.success
+    assert np.isnan(list(found.stderr.values())).all() and not found.active
     assert "These are in conflict: ka >= 4; the bounds of ka." in found.notes[0]
 
 
@@ -94,10 +96,22 @@ def test_a_fit_that_cannot_meet_its_constraints_is_no_success():
     ("more", "message"),
     [
         (dict(constraints="ka > kee"), "names 'kee', which is no parameter. Did you mean 'ke'"),
-        (dict(constraints="ka['A'] > 1", by=T > 9), "no by with shared"),
+        (dict(constraints="ka['A'] > 1"), "no by"),
         (dict(constraints="ka > ke", method="lm"), "not to constraints"),
     ],
 )
 def test_wrong_constraints_are_refused_before_the_search(more, message):
     with pytest.raises(gdjax.Error, match=message):
         gdjax.fit(ORAL, T, curve(1.5), **more)
+
+
+def test_a_polynomial_in_years_keeps_its_digits_under_constraints():
+    years, quadratic = 1990 + 2.0 * np.arange(len(T)), gdjax.models.polynomial(degree=2)
+    y = (years - 2000) ** 2 * WOBBLE
+    pinned = gdjax.fit(quadratic, years, y, constraints="c0 + c1*2005 + c2*2005^2 == 20")
+    [rss] = np.linalg.lstsq(np.vander(years - 2005, 3)[:, :2], y - 20)[1]
+    assert pinned.rss == approx(rss) and pinned.dof == len(y) - 2
+    idle = gdjax.fit(quadratic, years, y, constraints="c0 + c1*2005 + c2*2005^2 >= 20")
+    assert not idle.active and idle.stderr == approx(gdjax.fit(quadratic, years, y).stderr)
+    capped = gdjax.fit(quadratic, years, y, constraints="c2 <= 0.5")
+    assert capped.at_bound == ["c2"] and capped.params["c2"] == approx(0.5)

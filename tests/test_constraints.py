@@ -44,6 +44,7 @@ def test_scaling_a_constraint_changes_only_its_multiplier(decades, radius):
         ("x^2 + y^2", "x + y >= 0", [0, 0], 0),  # it holds nothing back
         ("(x - y)^4 + x + y", "x + y > 1", [0.5, 0.5], 1),
         ("(x - 2)^2 + (y - 0.5)^2", "abs(x) + abs(y) ≤ 1", [1, 0], None),
+        ("-x - 2*y", "max(abs(x), abs(y)) <= 1", [1, 1], None),
         ("x + y", "x^2 + y^2 <= 0", [0, 0], None),
         ("(x - 1)^2 + (y - 1)^2 + (1 - x - y)^1.5", "x + y <= 1", [0.5, 0.5], 1),
         ("(x - 1)^2 + (y - 1)^2 + sqrt(1 - x - y)", "x + y <= 1", [0.5, 0.5], None),
@@ -100,7 +101,11 @@ def test_an_infeasible_end_ranks_below_every_feasible_one():
     assert (result.runs.cost[infeasible] == np.inf).all()
     assert result.success and result.x["x"] > 0 and not result.conflict
     early = lowest("x + y", "x^2 + y^2 <= 1e-6", max_steps=1)
-    assert early.endings == {"max_steps": 32} and early.cost == np.inf and not early.success
+    assert (
+        early.endings == {"max_steps": 32}
+        and early.cost == approx(0, abs=2e-3)
+        and not early.success
+    )
 
 
 def test_with_no_feasible_point_the_conflict_is_named(tmp_path):
@@ -109,7 +114,23 @@ def test_with_no_feasible_point_the_conflict_is_named(tmp_path):
     assert not result.success and not result.minima and result.status == "infeasible"
     assert result.conflict == apart[::2] == gdjax.load(result.save(tmp_path / "a")).conflict
     assert f"These are in conflict: {apart[0]}; {apart[2]}." in " ".join(str(result).split())
+    cycle = ["x >= y + 1", "x + y <= 100", "y >= x + 1"]
+    assert lowest("x + y", cycle).conflict == cycle[::2]
+    assert lowest("x + y", [*apart[::2], "y >= 0.5"]).conflict == apart[::2]
     assert lowest("x + y", "x >= 5 + 0*y").conflict == ["x >= 5 + 0*y", "the bounds of x"]
+
+
+def test_limits_are_kept_far_from_zero_and_far_below_the_starts():
+    starts = {"x": 1.7e9 + np.arange(9), "y": 1.7e9 - 100 * np.arange(9)}
+    [apart] = lowest("(x - 1.7e9)^2 + (y - 1.7e9)^2", "y - x >= 10", None, starts=starts).minima
+    assert apart.cost == approx(50) and apart.multipliers == approx([10])
+    [free] = lowest("(x - 1.7e9)^2 + (y - 1.7e9)^2", "y - x >= -10", None, starts=starts).minima
+    assert free.active == [False]
+    can = lowest("x^2 + x*y", "x^2*y >= 2e-18", (0, 1))
+    assert can.endings == {"converged": 32} and can.x == approx({"x": 1e-6, "y": 2e-6}, rel=1e-6)
+    tiny = {"x": np.linspace(4, 6, 9), "y": np.full(9, 1e-7)}
+    far = lowest("x^2 + y^2", ["x >= 5", "x + y <= 4", "x < 9"], None, starts=tiny)
+    assert far.endings == {"converged": 9} and far.x == approx({"x": 5, "y": -1})
 
 
 def test_redundant_constraints_share_the_force():
@@ -140,7 +161,7 @@ def test_linear_programs_agree_with_a_simplex_solver(seed):
 
 def test_every_form_gives_the_same_minimum():
     forms = [
-        ["-1 <= x[0]^2 + x[1]^2 <= r", "x[0] < 9"],
+        ["-1 <= x[0]^2 + x[1]^2 <= r", "x[:-1] < 9"],
         [NonlinearConstraint(lambda x: x @ x, -1, 1), LinearConstraint([1, 0], ub=9)],
         [{"type": "ineq", "fun": lambda x, r: [r - x @ x, 1 + x @ x], "args": (1,)}, "9 > x[0]"],
     ]
@@ -228,6 +249,7 @@ def test_configs_and_the_command_line_take_constraints(run_cli, tmp_path):
         (NonlinearConstraint(lambda p: p["x"], 2, 1), {}, "at or below its ub"),
         (LinearConstraint(np.ones((5001, 2)), 0), {}, "limit of 5,000"),
         (DISC, {"method": "adam"}, "keeps to bounds, but not to constraints"),
+        ("x <= 1", {"periodic": True}, "x <= 1 jumps where x wraps around"),
         (None, {"method": "sqp"}, "is for constraints"),
     ],
 )

@@ -37,6 +37,7 @@ class Slack(NamedTuple):
     allowed: np.ndarray
     exact: np.ndarray
     slopes: np.ndarray  # the steepest, per unit
+    shares: np.ndarray  # and of each parameter: the most that it has of a missed row's slope
 
     def missed(self, equal: np.ndarray) -> np.ndarray:
         return ~(violation(self.values, equal) <= self.allowed)

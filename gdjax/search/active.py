@@ -126,7 +126,8 @@ class ActiveSet:
             forces[at], pulls[at] = np.split(_signed(*given, look.gradient[at]), [rows.count])
             pulls[at] *= self.walls[at]
         self.multipliers, self._first = forces / look.lengths, forces / look.lengths
-        self.noise += np.nansum(np.abs(self.multipliers * np.where(self.active, values, 0)), axis=1)
+        off = np.fmax(np.abs(values), allowance(jacobian, x, scale, EXACT))
+        self.noise += np.nansum(np.abs(self.multipliers) * np.where(self.active, off, 0), axis=1)
         self.held &= self.equal | (forces > 0)
         self.walls *= pulls * self.walls > 0
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdjax.methods.base import STATUSES, Stop
+from gdjax.methods.base import STATUSES
 from gdjax.problem.layout import Layout
 from gdjax.problem.problem import Problem
 from gdjax.search.findings import ENOUGH_TRIES, Ending, Findings
@@ -86,10 +86,6 @@ def about_runs(findings: Findings, settings: Record) -> Iterator[str]:
                 advice = _STALLED_ON_CONSTRAINTS
             if status == "max_steps" and findings.effort.ending[0] >= Ending.TIME:
                 advice = "had not ended when the search was stopped."
-            elif (
-                status == "max_steps" and (runs.cost[runs.status == Stop.MAX_STEPS] == np.inf).any()
-            ):
-                advice += " One that has not yet met the constraints has an infinite cost."
             yield f"{who} {advice.format(**settings)}"
     if len(findings.minima.cost) and not findings.is_lowest.any():
         lower = f"ended lower ({findings.lowest_unfinished[0]:.6g}) than every minimum"

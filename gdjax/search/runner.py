@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Generic, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,7 +15,7 @@ from gdjax.engine.host_loop import HostLoop
 from gdjax.engine.lane import Ends
 from gdjax.methods.base import Method, Stop, default_tol
 from gdjax.methods.choice import LARGEST_DENSE, quasi_newton
-from gdjax.methods.feasibility import EXACT, Slack, allowance
+from gdjax.methods.feasibility import Slack
 from gdjax.methods.lm import LevenbergMarquardt
 from gdjax.methods.sqp.method import SQP
 from gdjax.methods.sqp.state import POLISHING, RESTORING
@@ -24,6 +23,7 @@ from gdjax.problem.cells import at_cells, put_rows
 from gdjax.problem.objective import Cost, Objective, Setup
 from gdjax.progress import Progress
 from gdjax.search.budget import Budget, affordable
+from gdjax.search.infeasible import settle_infeasible, slack_at
 
 _UNLIMITED = np.int32(2**31 - 1)
 _POLISH_STEPS = 2000  # a kink takes hundreds
@@ -37,14 +37,6 @@ _BEST_SHARE, _FEWEST_BEST = 16, 4  # one in so many of a scout's ends counts amo
 
 def _cost(objective: Objective, x: Array, setup: Setup) -> Array:
     return objective.value(x, setup)
-
-
-def _slack(objective: Objective, x: Array, setup: Setup) -> tuple[Array, ...]:
-    assert (rows := objective.constraints) is not None
-    values, jacobian = rows.linearized(x, setup)
-    jacobian = jnp.where((setup.low < setup.high) & jnp.isfinite(jacobian), jacobian, 0)
-    allowed = (allowance(jacobian, x, setup.unit, share) for share in (1, EXACT))
-    return values, *allowed, jnp.max(jnp.abs(jacobian), axis=1)
 
 
 def _lacks_derivative(value: np.ndarray, derivative: np.ndarray) -> np.ndarray:
@@ -63,6 +55,7 @@ class Runner(Generic[Cost]):
     hardware: Hardware
     budget: Budget | None = None  # which it charges with all that it does
     scouting: bool = False  # only its best ends matter, and wild starts overflow now and then
+    rebalances: bool = True  # see infeasible.py
 
     @property
     def step_work(self) -> int:
@@ -107,7 +100,7 @@ class Runner(Generic[Cost]):
             self.budget.charge(cell, trials * self.step_work, _CALL_WORK)
             self.budget.charge(np.arange(len(longest)), longest * _CPU_LANES * self.step_work)
         if isinstance(self.method, SQP):
-            self._mark_infeasible(ends, np.broadcast_to(unit, starts.shape), cell)
+            settle_infeasible(self, ends, starts, np.broadcast_to(unit, starts.shape), cell, record)
         if not (stuck := ends.status == Stop.NO_GRADIENT).any():
             return ends
         best = np.argsort(ends.cost)[: max(_FEWEST_BEST, len(stuck) // _BEST_SHARE)]
@@ -119,33 +112,13 @@ class Runner(Generic[Cost]):
         return ends
 
     def slack(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> Slack:
-        return Slack(*map(np.asarray, self.evaluate(_slack, points, unit, cell)))
+        return Slack(*map(np.asarray, self.evaluate(slack_at, points, unit, cell)))
 
     def feasible(self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray) -> np.ndarray:
         if self.objective.constraints is None:
             return np.ones(len(points), bool)
         missed = self.slack(points, unit, cell).missed(self.objective.constraints.equal)
         return np.asarray(~missed.any(axis=1))
-
-    def _mark_infeasible(self, ends: Ends, unit: np.ndarray, cell: np.ndarray) -> None:
-        """Such an end has an infinite cost, so that it ranks below all others wherever it goes."""
-        rows = np.flatnonzero(~np.isin(ends.status, (Stop.CONVERGED, Stop.NON_FINITE)))
-        if not rows.size or (constraints := self.objective.constraints) is None:
-            return
-        slack, status = self.slack(ends.x[rows], unit[rows], cell[rows]), ends.status[rows]
-        missed = slack.missed(constraints.equal).any(axis=1)
-        ends.cost[rows[missed]] = np.inf
-        # Long steps leave curved constraints behind, so such a run may have followed them well.
-        hasty = np.isin(status, (Stop.DIVERGED, Stop.MAX_STEPS))
-        # And one that is feasible only just would undercut the minimum that it is near.
-        landing = np.where(missed, hasty, slack.inexact(constraints.equal).any(axis=1))
-        if (some := rows[landing]).size and self.setup.method is not RESTORING:
-            size = np.maximum(
-                unit[some], np.abs(ends.x[some]) * (status[landing, None] == Stop.DIVERGED)
-            )
-            ends.x[some], ends.cost[some] = self.landed(ends.x[some], size, cell[some])
-        lost = np.isin(status, (Stop.STALLED, Stop.DIVERGED)) & missed & ~(ends.cost[rows] < np.inf)
-        ends.status[rows[lost]] = Stop.INFEASIBLE
 
     def landed(
         self, points: np.ndarray, unit: np.ndarray, cell: np.ndarray

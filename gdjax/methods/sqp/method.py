@@ -52,13 +52,14 @@ class SQP(Method[Standpoint]):
 
     equalities: int
     rows: int
+    smooth: bool  # the constraints have no kinks
 
     needs: ClassVar[Need] = Need.CONSTRAINTS
     usual_trials: ClassVar[int] = 12
 
     @classmethod
     def of(cls, constraints: Constraints) -> "SQP":
-        return cls(True, constraints.equalities, constraints.count)
+        return cls(True, constraints.equalities, constraints.count, constraints.is_smooth)
 
     def state_size(self, size: int) -> int:
         # Where LAPACK solves, runs gain nothing by waiting for each other's inner iterations.
@@ -117,7 +118,10 @@ class SQP(Method[Standpoint]):
         self, found: Expansion, run: Run, old: Standpoint, setup: Setup
     ) -> tuple[Run, Standpoint]:
         assert found.values is not None and found.jacobian is not None
-        frame, last = Frame(setup, np.arange(self.rows) < self.equalities), old.proposal
+        frame, last = (
+            Frame(setup, np.arange(self.rows) < self.equalities, self.smooth),
+            old.proposal,
+        )
         fresh, movable = run.steps < 0, (setup.low < setup.high) & (setup.unit > 0)
         gradient, jacobian = (jnp.where(movable, v, 0) for v in (found.gradient, found.jacobian))
         now = scored(

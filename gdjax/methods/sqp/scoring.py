@@ -15,6 +15,7 @@ from gdjax.methods.sqp.state import FIRST_RADIUS, Frame, Local, Standpoint, eith
 _LEAST_GAIN, _POOR, _GOOD = 1e-4, 0.25, 0.75  # of the promised fall (Nocedal and Wright, 4.1)
 _STRAIGHT = 1 / 8  # of a step; one that strays less is always inside the funnel
 _LOST = 1e3  # times further than a step could have led: the slopes have vanished
+_KINK = 0.1  # of a slope, by which it turns in a short step
 _OVERSHOOT = 1.1  # of a correction, where the cost is not defined beyond the constraint
 
 
@@ -22,7 +23,7 @@ class Scored(NamedTuple):
     here: Local  # the trial, if it was accepted
     accept: Array
     good: Array  # or there was nothing to score
-    hidden: Array  # rounding hid the fall
+    hidden: Array  # rounding or a kink hid the fall
     radius: Array
     correct: Array  # the next trial is this one again, with the rows shifted by `bent`
     bent: Array
@@ -67,6 +68,12 @@ def scored(frame: Frame, tried: Local, old: Standpoint, fresh: Array) -> Scored:
     near = merit.seeking | (astray <= jnp.maximum(old.funnel, _STRAIGHT * last.length))
     near &= astray <= _LOST * (before + last.length)  # as where a product has a factor of zero
     gain, hidden = _gain(frame, tried, bend := _bend(tried, old), old)
+    if not frame.smooth:
+        # Over a kink the violation need not fall, and yet whole steps close in (Polyak, 1969).
+        turn = jnp.max(jnp.abs(tried.jacobian - old.local.jacobian), axis=1) * tried.per_slope
+        kinked = jnp.any((turn > _KINK) & (frame.misses(tried) > 0)) & merit.seeking
+        kinked &= jnp.maximum(before, last.length) < FIRST_RADIUS
+        gain, hidden = jnp.where(kinked, 1, gain), hidden | kinked
     gain = jnp.where(defined & ~lost & near & (gain > 0), gain, 0)
     accept = fresh | (gain > _LEAST_GAIN) | (nudged & defined & ~lost)
     here = either(accept, tried, old.local)

@@ -46,6 +46,7 @@ class Frame(NamedTuple):
 
     setup: Setup
     equal: np.ndarray
+    smooth: bool
 
     @property
     def eps(self) -> float:
