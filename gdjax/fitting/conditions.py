@@ -16,7 +16,6 @@ from gdjax.fitting.derivation import Derivation, read_rules
 from gdjax.fitting.model import Model
 from gdjax.fitting.models import MODELS
 from gdjax.fitting.parameters import Parameters
-from gdjax.methods.linalg import product
 from gdjax.problem.constraints import (
     KEY,
     Between,
@@ -147,9 +146,7 @@ def _in_basis(linear: Traced, mixing: np.ndarray) -> Traced:
         setup = Setup((), -np.inf * ones, np.inf * ones, ones, constraints=linear.data)
         offset, slopes = (np.asarray(v, float) for v in jax.jit(rows.linearized)(0 * ones, setup))
     matrix, high = (slopes @ mixing).astype(rows.dtype), np.where(rows.equal, -offset, np.inf)
-    stated = Stated(
-        "", (Between(lambda point: product(jnp.asarray(matrix), point.flat), -offset, high),)
-    )
+    stated = Stated("", (Between(lambda point: jnp.asarray(matrix) @ point.flat, -offset, high),))
     return trace_constraints(
         [stated], rows.layout, rows.dtype, lambda leaves, _: Point(None, _flat(leaves), {})
     )

@@ -1,4 +1,4 @@
-"""Runs that end off the constraints: a second chance for some, and an infinite cost for the rest."""
+"""Runs that end off the constraints: a second chance for some, and else an infinite cost."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
