@@ -1,6 +1,7 @@
 """Constraints: whether the answers are right, and how fast they come."""
 
 import collections
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +69,7 @@ def hock_schittkowski():
             false[name] += [task.name[2:]] * bool(
                 success and _is_no_minimum(task, x, solvers["SLSQP"])
             )
+        print(task.name, end=" ", file=sys.stderr, flush=True)
         jax.clear_caches()
     header("solver", f"solved, of {len(tasks)}", "missed", "false successes")
     for name, own in missed.items():

@@ -220,7 +220,7 @@ def test_a_sweep_takes_what_is_shared_as_an_axis():
         (dict(by="g", derived={"r": "k[3]"}), r"no k\[3\].*quotes"),
         (dict(by="g", guess={"k": {"g9": 1}}), "no group 'g9'"),
         (dict(derived={"r": "k['g0']"}), "no by"),
-        (dict(by="g", tied={"a": "k['g0']"}), "only in a derived"),
+        (dict(by="g", tied={"a": "k['g0']"}), "only in derived"),
         (dict(by=["g0"] + [None] * (len(FEW) - 1)), "Most rows have no group"),
         (dict(by=np.arange(len(FEW)), shared="c"), "more parameters"),
     ],

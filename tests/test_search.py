@@ -69,7 +69,7 @@ def test_unseen_heeds_lone_finds_that_no_independent_start_made():
     zeros, one = np.zeros(20), np.ones(1, int)
     found = Findings(
         RunTable(*[reached] * 6),
-        grouping.Minima(zeros.astype(int), *[zeros] * 6),
+        grouping.Minima(zeros.astype(int), *[zeros] * 7),
         Effort.of_draws(128 * one, 4 * one),
     )
     assert found.unseen[0] == approx(0.06, abs=0.015)
@@ -185,7 +185,7 @@ def test_merging_recovers_the_places_that_points_scatter_around(seed, size):
     x = places[:, 1:] + generator.uniform(-1e-7, 1e-7, (200, size))
     zeros = np.zeros(200)
     points = grouping.Minima(
-        places[:, 0], x, generator.random(200), zeros, 2e-7 + 0 * x, *[zeros > 0] * 2
+        places[:, 0], x, generator.random(200), zeros, 2e-7 + 0 * x, *[zeros > 0] * 2, x[:, :0]
     )
     merged, row = grouping.merge(points)
     assert len(merged.x) == len(np.unique(places, axis=0))

@@ -83,6 +83,8 @@ def test_what_each_released_format_stored_still_opens(folder):
     stored = storage.read_record(folder / "result.json")
     for row in record["table"] if record["type"] == "compare" else ():
         assert "p_value" in row and row.pop("p_value") is not None  # it came later
+    for old, new in zip(stored.get("minima", ()), record.get("minima", ()), strict=True):
+        assert "active" in old or new.pop("active") == new.pop("multipliers") == []  # so did these
     for key in stored.keys() & {
         "x",
         "cost",
