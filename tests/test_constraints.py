@@ -238,7 +238,7 @@ def test_configs_and_the_command_line_take_constraints(run_cli, tmp_path):
         ("x + y", {}, "needs <=, >= or =="),
         ("x != y", {}, "needs <=, >= or =="),
         ("x < 1 and y < 1", {}, "Give each of them by itself"),
-        ("x + yy <= 1", {}, "names 'yy', which is no parameter. Did you mean 'y'"),
+        ("x + yy <= 1", {"bounds": [-2, 2]}, "names 'yy', which is no parameter. Did you mean 'y'"),
         (lambda p: p["x"], {}, "must be a formula"),
         (Bounds(0, 1), {}, "Give it as bounds"),
         ({"type": "<=", "fun": len}, {}, "must be 'eq'"),

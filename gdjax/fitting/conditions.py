@@ -16,17 +16,16 @@ from gdjax.fitting.derivation import Derivation, read_rules
 from gdjax.fitting.model import Model
 from gdjax.fitting.models import MODELS
 from gdjax.fitting.parameters import Parameters
+from gdjax.problem.constraint_rows import Traced, trace_constraints
 from gdjax.problem.constraints import (
     KEY,
     Between,
     Point,
     Stated,
-    Traced,
     check_names,
     listed,
     names_in,
     read_constraints,
-    trace_constraints,
 )
 from gdjax.problem.objective import Setup
 from gdjax.problem.precision import precision

@@ -1,39 +1,32 @@
 """The user's cost, starts and bounds, checked and traced into one flat problem."""
 
-import contextlib
 import functools
-import inspect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from gdjax.errors import Error, suggest
 from gdjax.problem.bounds import Box, example_from, read_limits
+from gdjax.problem.call import Call, not_taken, trace_cost, trace_formula
 from gdjax.problem.cells import PerCell
+from gdjax.problem.constraint_rows import check_periods, trace_constraints
 from gdjax.problem.constraints import (
-    Point,
     Stated,
-    by_name,
     check_names,
-    check_periods,
     names_in,
     read_constraints,
-    trace_constraints,
 )
 from gdjax.problem.costs import COSTS, find_cost
 from gdjax.problem.formula import Formula, parse
 from gdjax.problem.layout import Layout, by_label, is_number, is_number_list, real_array
 from gdjax.problem.mistakes import explain
 from gdjax.problem.objective import Objective, Setup
-from gdjax.problem.periods import read_periodic, with_periods, wrapped
+from gdjax.problem.periods import read_periodic, wrapped
 from gdjax.problem.precision import DOUBLE, SINGLE, precision
-from gdjax.problem.program import Data, Program, trace
+from gdjax.problem.program import Data, Program
 from gdjax.problem.region import Region, read_region
 from gdjax.problem.statement import Statement
 
@@ -136,90 +129,11 @@ def trace_first_precision(
     raise explain(failures[0], what) from failures[0]
 
 
-def _scalar(cost: Any) -> Any:
-    if not isinstance(cost, jax.Array | np.ndarray) and not is_number(cost):
-        raise Error(f"The cost must return one number, not {type(cost).__name__}.", "cost")
-    if jnp.size(cost) != 1 or jnp.iscomplexobj(cost):
-        mend = "jnp.abs(z)**2" if jnp.iscomplexobj(cost) else "jnp.sum(values), or use gdjax.fit"
-        got = f"{jnp.result_type(cost)} values of shape {jnp.shape(cost)}"
-        raise Error(f"The cost must return one real number, not {got}. Return {mend}.", "cost")
-    return cost
-
-
-@dataclass(frozen=True)
-class _Call:
-    """How the inputs of a program reach the user's cost and constraints."""
-
-    cost: Any
-    layout: Layout
-    args: Any  # by name or by position; a `PerCell` is an input of the program
-    period: Box | None = None
-
-    @property
-    def given(self) -> dict[Any, Any]:
-        return dict(self.args if isinstance(self.args, Mapping) else enumerate(self.args))
-
-    def swept(self, dtype: np.dtype) -> list[PerCell]:
-        own = [value for value in self.given.values() if isinstance(value, PerCell)]
-        return [value.astype(dtype) if value.cells.dtype.kind == "f" else value for value in own]
-
-    def arguments(
-        self, leaves: Sequence[Array], swept: Sequence[Array]
-    ) -> tuple[Any, dict[Any, Any]]:
-        leaves = (
-            leaves if self.period is None else with_periods(tuple(leaves), self.layout, self.period)
-        )
-        values = iter(swept)
-        given = {k: next(values) if isinstance(v, PerCell) else v for k, v in self.given.items()}
-        return self.layout.assemble(leaves), given
-
-    def point(
-        self, stated: Sequence[Stated], leaves: Sequence[Array], swept: Sequence[Array]
-    ) -> Point:
-        x, given = self.arguments(leaves, swept)
-        named = {k: v for k, v in given.items() if isinstance(k, str)} | by_name(x, self.cost)
-        check_names(stated, named)
-        return Point(x, jnp.concatenate([jnp.ravel(v) for v in self.layout.leaves(x)]), named)
-
-
-def _trace_cost(call: _Call, dtype: np.dtype, unread: Collection[str] = ()) -> tuple[Program, Data]:
-    """The `unread` args are for the constraints alone."""
-    cost, count = call.cost, len(call.layout.shapes)
-
-    def flat_cost(*inputs: Array) -> Array:
-        x, given = call.arguments(inputs[:count], inputs[count:])
-        if isinstance(cost, Formula):
-            return _scalar(cost({**given, **x}))
-        given = {name: value for name, value in given.items() if name not in unread}
-        value = cost(x, **given) if isinstance(call.args, Mapping) else cost(x, *given.values())
-        try:
-            return _scalar(value)
-        except Error as failure:
-            code = getattr(cost, "__code__", None)
-            place = f"\n  {code.co_filename}, line {code.co_firstlineno}" if code else ""
-            raise Error(f"{failure}{place}", "cost") from None
-
-    inputs = [jax.ShapeDtypeStruct(shape, dtype) for shape in call.layout.shapes]
-    inputs += [jax.ShapeDtypeStruct((), value.cells.dtype) for value in call.swept(dtype)]
-    return trace(flat_cost, inputs, dtype, count)
-
-
-@functools.lru_cache(maxsize=64)
-def _trace_formula(formula: Formula, layout: Layout, dtype: np.dtype) -> tuple[Program, Data]:
-    return _trace_cost(_Call(formula, layout, {}), dtype)
-
-
-def _not_taken(function: Callable[..., Any], names: Sequence[str]) -> set[str]:
-    with contextlib.suppress(TypeError, ValueError):  # it may have no signature
-        taken = inspect.signature(function).parameters
-        if all(one.kind != one.VAR_KEYWORD for one in taken.values()):
-            return set(names) - taken.keys()
-    return set()
-
-
 def _check_declared(stated: Sequence[Stated], formula: Formula, *given: Any) -> None:
     """A name that only a constraint has is a new parameter, or a slip of the finger."""
-    if any(isinstance(one, list | np.ndarray | Array) for one in given):  # they are counted
+    if any(
+        isinstance(one, list | tuple) or getattr(one, "ndim", 0) for one in given
+    ):  # they are counted
         return
     declared = [name for one in given if isinstance(one, Mapping) for name in one]
     mend = "To add one, name it in x0 or bounds; a constant goes in args."
@@ -264,7 +178,10 @@ def build_problem(
         example = x0 if x0 is not None else given
         if example is None and bounds is not None:
             example = example_from(bounds, "bounds")
-        _check_declared(stated, cost, args or {}, x0, given, bounds, region)
+        if stated:
+            boxes = [(bounds, "bounds"), (region, "region")]
+            shown = (example_from(box, key) for box, key in boxes if box is not None)
+            _check_declared(stated, cost, args, x0, given, *shown)
         layout = _formula_layout(cost, stated, args, example, x0 is None and given is not None)
     elif x0 is not None:
         layout = Layout.of(x0, "x0")
@@ -306,13 +223,13 @@ def build_problem(
         walls = np.isnan(period[0])
         limits = np.where(walls, limits[0], -np.inf), np.where(walls, limits[1], np.inf)
 
-    call = _Call(cost, layout, args, period)
-    unread = _not_taken(cost, names_in(stated)) if stated and isinstance(args, Mapping) else ()
+    call = Call(cost, layout, args, period)
+    unread = not_taken(cost, names_in(stated)) if stated and isinstance(args, Mapping) else ()
 
     def attempt(precision: np.dtype) -> tuple[Program, Data]:
         if isinstance(cost, Formula) and not args and period is None:
-            return _trace_formula(cost, layout, precision)
-        return _trace_cost(call, precision, unread)
+            return trace_formula(cost, layout, precision)
+        return trace_cost(call, precision, unread)
 
     (program, data), working = trace_first_precision(attempt, dtype, "cost")
     own, (low, high) = call.swept(working), inner_limits(limits, working)
