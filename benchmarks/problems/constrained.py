@@ -26,6 +26,15 @@ class Task(NamedTuple):
         return [{"type": kind, "fun": fun} for kind, fun in kinds.items() if fun]
 
 
+def _mixture(x):
+    """Problem 105. sif2jax loops over its 235 values, which no solver compiles in ten minutes."""
+    values = np.array([95, *range(105, 225, 5), *range(230, 255, 5)])
+    counts = "1 1 4 4 15 15 15 13 21 12 17 4 20 8 17 8 6 6 7 4 3 3 8 1 6 5 1 7 1 2"
+    shares = jnp.append(x[:2], 1 - x[0] - x[1])
+    density = jax.scipy.stats.norm.pdf(values[:, None], x[2:5], x[5:]) @ shares
+    return -jnp.log(density) @ np.array(counts.split(), float)
+
+
 def _task(problem):
     def part(at):
         if not jax.tree.leaves(rows := problem.constraint(problem.y0)[at]) or not np.size(rows):
@@ -39,6 +48,9 @@ def _task(problem):
     def cost(x):
         return problem.objective(x, problem.args)
 
+    if problem.name == "HS105":
+        assert np.isclose(_mixture(start), cost(start), rtol=1e-13)
+        cost = _mixture
     return Task(problem.name, cost, part(0), part(1), np.transpose(bounds).astype(float), start)
 
 
