@@ -88,7 +88,7 @@ def augmented_lagrangian(task):
         scale = np.maximum(np.abs(jax.jit(jax.jacfwd(rows))(x)).max(axis=1), 1)
         weights, stiffness, last = (
             np.zeros(len(high)),
-            10 * max(1, abs(float(task.cost(x)))),
+            10.0 * max(1, abs(float(task.cost(x)))),
             np.inf,
         )
         for _ in range(40):

@@ -80,17 +80,14 @@ class SQP(Method[Standpoint]):
         edged = jnp.asarray(setup.method[0] == POLISHING[0])
         return Standpoint(*known, zero, zero + jnp.inf, no, edged, none, none)
 
-    def _prospect(
-        self, frame: Frame, now: Scored, new: Proposal, last: Proposal, informed: Array
-    ) -> _Prospect:
-        """A first step is not `informed` of the multipliers, and so lands a little off."""
+    def _prospect(self, frame: Frame, now: Scored, new: Proposal) -> _Prospect:
         here, misses, at = now.here, frame.misses(now.here), frame.in_units(jnp.abs(now.here.x))
         size = resolution(at, 1, self.floor)
         rounding = 2 * INSIDE * frame.eps * (at + jnp.max(size))
         near = jnp.maximum(frame.setup.tol * size, rounding)
-        small, was_small = (jnp.all(jnp.abs(one.move) <= near) for one in (new, last))
+        small = jnp.all(jnp.abs(new.move) <= near)
         off = jnp.where(new.multipliers != 0, jnp.abs(here.values), misses)
-        exact = jnp.all(off <= frame.allowed(here, EXACT)) | (was_small & now.accept & informed)
+        exact = jnp.all(off <= frame.allowed(here, EXACT))
         level = jnp.any((here.slopes == 0) & (misses > 0))
         hopeless = ~(new.merit.promised > _HOPELESS * new.merit.of(0, misses))
         hopeless &= new.merit.seeking & ((new.length < now.radius) | ~now.good)
@@ -130,7 +127,7 @@ class SQP(Method[Standpoint]):
         new = proposed(frame, now, last, hessian := learned(frame, now, old, found.matrix))
         here, (small, exact, stuck, level) = (
             now.here,
-            self._prospect(frame, now, new, last, run.steps > 0),
+            self._prospect(frame, now, new),
         )
 
         feasible, has_cost, moved = (
