@@ -210,6 +210,7 @@ def test_a_sweep_moves_a_limit_and_knows_when_a_constraint_has_changed(tmp_path)
     swept = gdjax.sweep("x + y", constraints=["x + y >= a - 1", limit, "y <= 5"], **given)
     assert swept.table["status"].tolist() == ["converged", "converged", "infeasible"]
     assert swept.table["cost"].tolist() == approx([0, 3, np.inf]) and swept.best == 0
+    assert swept.notes == ["In 1 cell no point was feasible; result(row).conflict names the cause."]
     assert gdjax.load(tmp_path / "s").result(2).conflict[0] == "x + y >= a - 1"
     least += 0.5
     with pytest.raises(gdjax.Error, match="a constraint has changed"):

@@ -94,6 +94,7 @@ def test_what_each_released_format_stored_still_opens(folder):
         "table",
         "best",
         "endings",
+        "active",
     }:
         assert record[key] == stored[key]
     assert str(loaded) and loaded.plot().axes

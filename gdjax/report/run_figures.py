@@ -193,6 +193,7 @@ def final_costs(result: Result | Fit, ax: Axes | None = None) -> Figure:
         if chosen.any():
             ax.plot(ranks[chosen] + 1, costs[chosen], ".", color=colour, label=name)
     if lost.any():
-        top: Record = {"transform": ax.get_xaxis_transform(), "label": "diverged or not finite"}
+        name = "infeasible, " * ("infeasible" in result.endings) + "diverged or not finite"
+        top: Record = {"transform": ax.get_xaxis_transform(), "label": name}
         ax.plot(ranks[lost] + 1, np.full(lost.sum(), 0.98), "^", color=INK, ms=4, **top)
     return canvas.finished(ax, "runs, best first", label, "Final cost of every start", legend=True)

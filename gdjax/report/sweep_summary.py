@@ -53,7 +53,11 @@ def notes(sweep: Sweep) -> list[str]:
         notes.append(f"{cells} not run yet. The same call or command resumes.")
     for reason, count in frame["error"].value_counts().iloc[:5].items():
         notes.append(f"{counted(count, 'cell')} failed: {reason}")
-    if sweep.settings["tol"] != 0 and (unsettled := int((frame["converged"] == 0).sum())):
+    if hopeless := int((infeasible := frame["status"] == "infeasible").sum()):
+        cells = counted(hopeless, "cell")
+        notes.append(f"In {cells} no point was feasible; result(row).conflict names the cause.")
+    unsettled = int(((frame["converged"] == 0) & ~infeasible).sum())
+    if sweep.settings["tol"] != 0 and unsettled:
         cells = counted(unsettled, "cell")
         notes.append(f"In {cells} no run converged; there, cost is the lowest end point.")
     groups = [group for group in sweep.outline["groups"] if not group["error"]]
